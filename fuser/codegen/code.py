@@ -1,0 +1,45 @@
+"""What a printer hands to a device: the text of a kernel and how to call it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+Role = Literal["scalar", "input", "output", "workspace", "zeroed"]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A kernel parameter: a value if its role is "scalar", else a pointer to the array's element [0, ..., 0].
+
+    An input is only read. An output or workspace starts unwritten, and "zeroed" starts as zeros.
+    """
+
+    label: str  # the user's own text: for messages only
+    dtype: np.dtype[Any]
+    role: Role
+
+
+@dataclass(frozen=True)
+class SharedRegion:
+    """One buffer within the kernel's dynamic shared memory, in bytes."""
+
+    label: str
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Code:
+    """A complete source file with one entry point."""
+
+    name: str
+    source: str
+    parameters: tuple[Parameter, ...]
+    shared: tuple[SharedRegion, ...] = ()
+
+    @property
+    def shared_bytes(self) -> int:
+        return max((region.offset + region.size for region in self.shared), default=0)
