@@ -1,4 +1,3 @@
-import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -58,11 +57,6 @@ def test_missing_package_names_the_cure(monkeypatch, module):
     monkeypatch.setitem(sys.modules, "cuda.bindings.nvrtc", module)
     with pytest.raises(DeviceError, match=r'needs NVRTC.*pip install "\.\[cuda\]"'):
         compile_cubin(COPY, "sm_90")
-
-
-def test_nothing_of_nvidia_is_imported_before_it_is_used():
-    script = "import sys, fuser.runtime.devices.nvrtc; assert not {'cuda.bindings', 'cupy'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize(("element", "prefix"), [("float", "F"), ("double", "D")])

@@ -1,0 +1,142 @@
+"""The cuda device: CuPy's arrays, and cubins launched through `cupy.RawKernel` on CuPy's current stream."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fuser.codegen.code import Code
+from fuser.errors import DeviceError
+from fuser.runtime.devices.interface import Array, Dim3, Launcher
+from fuser.runtime.devices.nvrtc import INSTALL_CUDA_EXTRA, compile_cubin
+
+_SHARED_BYTES_WITHOUT_OPT_IN = 48 * 1024
+_MOST_BLOCKS_ALONG_X = 2**31 - 1
+_OR_EMULATE = 'or pass device="emulator" to run the same kernels on the CPU'
+
+
+def gpu_available() -> bool:
+    """Whether CuPy is installed and sees a GPU."""
+    try:
+        Cuda()
+    except DeviceError:
+        return False
+    return True
+
+
+class Cuda:
+    """One GPU: by default, CuPy's current one. Within `active()`, CUDA's failures are raised as `DeviceError`."""
+
+    def __init__(self, index: int | None = None) -> None:
+        try:
+            import cupy
+        except Exception as error:  # a broken installation can raise anything
+            raise DeviceError(
+                f'device "cuda" needs CuPy, which did not import ({error}); {INSTALL_CUDA_EXTRA}, {_OR_EMULATE}'
+            ) from error
+        try:
+            count = cupy.cuda.runtime.getDeviceCount()
+            self._gpu = cupy.cuda.Device(index)
+        except Exception as error:
+            raise DeviceError(
+                f'device "cuda" found no GPU ({error}); use an NVIDIA GPU with driver 580 or later, {_OR_EMULATE}'
+            ) from error
+        self.index: int = self._gpu.id
+        if not 0 <= self.index < count:
+            raise DeviceError(f"there is no GPU {self.index}; CUDA sees {count}, numbered from 0")
+        self._cupy = cupy
+        self._failures: tuple[type[Exception], ...] = (
+            cupy.cuda.driver.CUDADriverError,
+            cupy.cuda.runtime.CUDARuntimeError,
+            cupy.cuda.memory.OutOfMemoryError,
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Cuda) and other.index == self.index
+
+    def __hash__(self) -> int:
+        return hash((Cuda, self.index))
+
+    def __repr__(self) -> str:
+        return f"Cuda({self.index})"
+
+    @property
+    def architecture(self) -> str:
+        return f"sm_{self._gpu.compute_capability}"
+
+    def active(self) -> AbstractContextManager[object]:
+        return self
+
+    # Not a generator, which would add a microsecond to each call. CuPy keeps the GPU to go back to on a stack per
+    # thread, so this nests and is safe to share.
+    def __enter__(self) -> None:
+        try:
+            self._gpu.__enter__()
+        except self._failures as error:
+            raise DeviceError(f"GPU {self.index} cannot be used: {error}") from error
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._gpu.__exit__()
+        if isinstance(error, self._failures):
+            cure = "; free some arrays, or pass smaller ones" if isinstance(error, MemoryError) else ""
+            raise DeviceError(f"GPU {self.index} failed: {error}{cure}") from error
+
+    def receive(self, array: Array) -> Array:
+        if not isinstance(array, np.ndarray):
+            if array.device.id == self.index:
+                return array
+            # Through the host, since CuPy's copy between GPUs does not wait for the stream that fills the source.
+            with array.device:
+                array = array.get()
+        if array.ndim == 0:
+            # CuPy uploads a 0-d array by filling one with its value, which turns -0.0 into 0.0.
+            return self._cupy.asarray(array.reshape(1)).reshape(())
+        return self._cupy.asarray(array)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        return self._cupy.empty(shape, dtype)
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        return self._cupy.zeros(shape, dtype)
+
+    def load(self, code: Code) -> Launcher:
+        with self.active():
+            kernel = self._raw_kernel(code)
+        name, shared_bytes = code.name, code.shared_bytes
+        failures: tuple[type[Exception], ...] = (*self._failures, OverflowError)
+
+        def launch(grid: Dim3, block: Dim3, arguments: Sequence[Any]) -> None:
+            if 0 in grid:  # CuPy would launch one block
+                return
+            if grid[0] > _MOST_BLOCKS_ALONG_X:  # CuPy would keep the low 32 bits
+                raise DeviceError(f"{name} needs {grid[0]} blocks along x, over CUDA's limit; give each more work")
+            try:
+                kernel(grid, block, arguments, shared_mem=shared_bytes)
+            except failures as error:
+                raise DeviceError(f"{name} did not launch with grid {grid} and block {block}: {error}") from error
+
+        return launch
+
+    def _raw_kernel(self, code: Code) -> Any:
+        opts_in = code.shared_bytes > _SHARED_BYTES_WITHOUT_OPT_IN
+        if opts_in and code.shared_bytes > (limit := self._gpu.attributes["MaxSharedMemoryPerBlockOptin"]):
+            raise DeviceError(
+                f"{code.name} needs {code.shared_bytes} bytes of shared memory, but a block on GPU {self.index} "
+                f"can have {limit}; use smaller tiles, or inline deeper"
+            )
+        image = compile_cubin(code.source, self.architecture).image
+        with tempfile.TemporaryDirectory(prefix="fuser-") as folder:
+            # CuPy remembers modules by path for good, so no path may ever stand for two cubins.
+            path = Path(folder, f"{hashlib.sha256(image).hexdigest()}.cubin")
+            path.write_bytes(image)
+            # This reads the file, for the current GPU alone: the kernel cannot be launched on another.
+            kernel = self._cupy.RawModule(path=str(path)).get_function(code.name)
+        if opts_in:
+            kernel.max_dynamic_shared_size_bytes = code.shared_bytes
+        return kernel

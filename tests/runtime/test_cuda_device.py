@@ -1,0 +1,349 @@
+"""A test that takes `cupy` runs twice: on the fake, and on a real GPU where there is one."""
+
+import importlib
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fuser.codegen.code import Code, Parameter, SharedRegion
+from fuser.errors import DeviceError
+from fuser.runtime.devices.cuda import Cuda, gpu_available
+from fuser.runtime.devices.nvrtc import compile_cubin
+from tests.support import fake_cupy
+from tests.support.fake_cupy import CUDADriverError, WrongLaunch
+
+F32, I32 = np.dtype("float32"), np.dtype("int32")
+ONE, BLOCK = (1, 1, 1), (128, 1, 1)
+
+AFFINE = Code(
+    "affine",
+    """
+    extern "C" __global__ void __launch_bounds__(128) affine(const float* x, float* y, float a, float b, int n) {
+      int i = blockIdx.x * blockDim.x + threadIdx.x;
+      if (i < n) y[i] = x[i] * a + b;
+    }
+    """,
+    (
+        Parameter("x", F32, "input"),
+        Parameter("y", F32, "output"),
+        Parameter("a", F32, "scalar"),
+        Parameter("b", F32, "scalar"),
+        Parameter("n", I32, "scalar"),
+    ),
+)
+
+
+def reversal(shared_bytes):
+    """A kernel that reverses the thread indices through the last bytes of its shared memory."""
+    source = f"""
+    extern "C" __global__ void reversal(int* y) {{
+      extern __shared__ __align__(16) unsigned char shared[];
+      int* tail = reinterpret_cast<int*>(shared + {shared_bytes}) - 128;
+      tail[threadIdx.x] = threadIdx.x;
+      __syncthreads();
+      y[threadIdx.x] = tail[127 - threadIdx.x];
+    }}
+    """
+    return Code("reversal", source, (Parameter("y", I32, "output"),), (SharedRegion("tile", 0, shared_bytes),))
+
+
+def affine_arguments(cupy):
+    return [cupy.zeros((4,), F32), cupy.empty((4,), F32), np.float32(2), np.float32(3), np.int32(4)]
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    return fake_cupy.install(monkeypatch)
+
+
+@pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.gpu)])
+def cupy(request):
+    return request.getfixturevalue("fake") if request.param == "fake" else importlib.import_module("cupy")
+
+
+@pytest.fixture
+def device(cupy):
+    device = Cuda()
+    with device.active():
+        yield device
+
+
+def test_missing_cupy_names_both_cures(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert not gpu_available()
+    with pytest.raises(DeviceError, match=r'needs CuPy.*pip install "\.\[cuda\]".*device="emulator"'):
+        Cuda()
+
+
+def test_broken_cupy_is_no_gpu(monkeypatch, tmp_path):
+    (tmp_path / "cupy.py").write_text("raise OSError('a library is truncated')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    assert not gpu_available()
+
+
+@pytest.mark.parametrize("index", [None, 0])
+def test_missing_gpu_names_the_emulator(monkeypatch, index):
+    fake_cupy.install(monkeypatch, capabilities=())
+    assert not gpu_available()
+    with pytest.raises(DeviceError, match=r'found no GPU \(cudaErrorNoDevice.*device="emulator"'):
+        Cuda(index)
+
+
+@pytest.mark.parametrize("index", [-1, 1000])
+def test_unknown_gpu_is_refused(cupy, index):
+    assert gpu_available()
+    with pytest.raises(DeviceError, match=f"there is no GPU {index}"):
+        Cuda(index)
+
+
+def test_nothing_of_nvidia_is_imported_before_it_is_used():
+    script = "import sys, fuser.runtime.devices.cuda; assert not {'cuda.bindings', 'cupy'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_devices_are_equal_by_index_and_default_to_the_current_one(fake):
+    with fake.cuda.Device(1):
+        assert Cuda() == Cuda(1) != Cuda(0)
+    assert {Cuda(), Cuda(0), Cuda(1)} == {Cuda(0), Cuda(1)}
+    assert [Cuda(index).architecture for index in (0, 1)] == ["sm_90", "sm_80"]
+
+
+def test_active_nests_and_restores_the_gpu_after_any_error(fake):
+    second = Cuda(1)
+    with pytest.raises(KeyError), second.active():
+        with Cuda(0).active(), second.active():
+            assert second.empty((1,), F32).device.id == 1
+        assert Cuda().index == 1
+        raise KeyError
+    assert Cuda().index == 0
+
+
+GRID = np.arange(24, dtype=F32).reshape(4, 6)
+HOST_ARRAYS = {
+    "contiguous": GRID,
+    "transposed": GRID.T,
+    "stepped": GRID[::-1, 1::2],
+    "broadcast": np.broadcast_to(GRID[0], (3, 6)),
+    "empty": GRID[:0],
+    "0-d": np.array(True),
+    "0-d negative zero": np.array(-0.0),
+}
+
+
+@pytest.mark.parametrize("host", HOST_ARRAYS.values(), ids=HOST_ARRAYS)
+def test_receive_uploads_the_same_bits_from_any_layout(cupy, device, host):
+    array = device.receive(host)
+    assert isinstance(array, cupy.ndarray)
+    assert (array.shape, array.dtype, array.get().tobytes()) == (host.shape, host.dtype, host.tobytes())
+
+
+def test_receive_copies_nothing_that_is_already_there(cupy, device):
+    view = cupy.asarray(GRID).T[::2]
+    assert device.receive(view) is view
+
+
+def test_receive_copies_from_another_gpu(fake):
+    view, second = fake.asarray(GRID)[:, ::2], Cuda(1)
+    with second.active():
+        array = second.receive(view)
+    assert array.device.id == 1
+    np.testing.assert_array_equal(array.get(), GRID[:, ::2], strict=True)
+
+
+def test_new_arrays_are_aligned_and_empty_ones_are_null(device):
+    for array in (device.empty((3, 5), F32), device.zeros((3, 5), F32)):
+        assert (array.data.ptr % 16, array.strides) == (0, (20, 4))
+    assert not device.zeros((3, 5), F32).get().any()
+    assert device.empty((0, 5), F32).data.ptr == 0
+
+
+def test_running_out_of_memory_is_a_device_error(cupy):
+    device = Cuda()
+    with pytest.raises(DeviceError, match=r"Out of memory.*free some arrays"), device.active():
+        device.empty((2**42,), F32)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-40], ids=["normal", "subnormal"])
+def test_kernel_gives_the_bits_of_numpy(device, scale):
+    x = np.random.default_rng(0).normal(size=300).astype(F32) * np.float32(scale)
+    a, b, y = np.float32(1.7), np.float32(0.3 * scale), device.empty(x.shape, F32)
+    device.load(AFFINE)((3, 1, 1), BLOCK, [device.receive(x), y, a, b, np.int32(x.size)])
+    assert y.get().tobytes() == (x * a + b).tobytes()
+
+
+def test_a_view_is_passed_as_the_address_of_its_first_element(device):
+    x, y = device.receive(GRID), device.zeros((2, 6), F32)
+    device.load(AFFINE)(ONE, BLOCK, [x[2], y[1], np.float32(1), np.float32(0), np.int32(6)])
+    np.testing.assert_array_equal(y.get(), [np.zeros(6), GRID[2]])
+
+
+def test_scalars_of_every_type_arrive_whole(device):
+    values = [np.True_, np.float16(-1.5), np.float32(1e-40), np.float64(-0.0), np.complex64(1 + 2j), np.complex128(3j)]
+    values += [np.dtype(name).type(np.iinfo(name).max - 1) for name in "bBhHiIqQ"]
+    declarations = "".join(f"Bytes<{value.itemsize}> v{i}, " for i, value in enumerate(values))
+    stores = "".join(f"put(y + {16 * i}, v{i});" for i in range(len(values)))
+    source = f"""
+    template <int N> struct alignas(N < 8 ? N : 8) Bytes {{ unsigned char at[N]; }};
+    template <int N> __device__ void put(unsigned char* y, Bytes<N> v) {{
+      for (int i = 0; i < 16; ++i) y[i] = i < N ? v.at[i] : 0;
+    }}
+    extern "C" __global__ void scalars({declarations}unsigned char* y) {{ {stores} }}
+    """
+    y = device.empty((len(values), 16), np.dtype("uint8"))
+    parameters = (*(Parameter("v", value.dtype, "scalar") for value in values), Parameter("y", y.dtype, "output"))
+    device.load(Code("scalars", source, parameters))(ONE, ONE, [*values, y])
+    assert y.get().tobytes() == b"".join(value.tobytes().ljust(16, b"\0") for value in values)
+
+
+def test_an_empty_array_can_be_passed(device):
+    nothing = device.empty((0,), F32)
+    device.load(AFFINE)(ONE, BLOCK, [nothing, nothing, np.float32(2), np.float32(3), np.int32(0)])
+    assert nothing.get().size == 0
+
+
+@pytest.mark.parametrize("grid", [(0, 1, 1), (1, 1, 0)])
+def test_an_empty_grid_runs_nothing(device, grid):
+    y = device.zeros((128,), I32)
+    device.load(reversal(512))(grid, BLOCK, [y])
+    assert not y.get().any()
+
+
+@pytest.mark.parametrize("kilobytes", [48, 64])
+def test_shared_memory_works_on_both_sides_of_the_opt_in(device, kilobytes):
+    y = device.empty((128,), I32)
+    device.load(reversal(kilobytes * 1024))(ONE, BLOCK, [y])
+    np.testing.assert_array_equal(y.get(), np.arange(128)[::-1])
+
+
+def test_more_shared_memory_than_the_gpu_has_is_refused(device):
+    with pytest.raises(DeviceError, match=r"reversal needs 1048576 bytes of shared memory.* can have \d+"):
+        device.load(reversal(2**20))
+
+
+def test_missing_entry_point_is_a_device_error(device):
+    with pytest.raises(DeviceError, match="CUDA_ERROR_NOT_FOUND"):
+        device.load(replace(AFFINE, name="other"))
+
+
+def test_refused_launch_is_a_device_error(cupy, device):
+    launch = device.load(AFFINE)
+    for grid, block in [((1, 65536, 1), BLOCK), ((2**32 + 1, 1, 1), BLOCK), (ONE, (129, 1, 1)), (ONE, (1, 1, 65))]:
+        with pytest.raises(DeviceError, match=r"affine (did not launch with grid|needs 4294967297 blocks)"):
+            launch(grid, block, affine_arguments(cupy))
+
+
+def test_load_leaves_no_file_behind(cupy, device, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    launch = device.load(AFFINE)
+    assert not list(tmp_path.iterdir())
+    arguments = affine_arguments(cupy)
+    launch(ONE, BLOCK, arguments)
+    assert arguments[1].get().tolist() == [3, 3, 3, 3]
+
+
+def test_each_gpu_gets_a_cubin_for_its_own_architecture(fake):
+    for device in (Cuda(0), Cuda(1)):
+        with device.active():
+            device.load(AFFINE)(ONE, BLOCK, affine_arguments(fake))
+    assert fake.launches == [("affine", gpu, ONE, BLOCK, 0) for gpu in (0, 1)]
+
+
+@pytest.mark.gpu
+def test_launch_is_ordered_on_the_current_stream():
+    import cupy
+
+    device = Cuda()
+    with device.active(), cupy.cuda.Stream(non_blocking=True):
+        launch, y = device.load(AFFINE), device.zeros((2**22,), F32)
+        for _ in range(100):
+            launch((y.size // 128, 1, 1), BLOCK, [y, y, np.float32(1), np.float32(1), np.int32(y.size)])
+        assert (y.get() == 100).all()
+
+
+# The rest pins the fake itself: one that let a wrong launch through would make the tests that use it worthless.
+
+
+def test_fake_arrays_do_not_pass_for_numpy(fake):
+    array = fake.asarray(GRID)
+    assert not isinstance(array, np.ndarray)
+    with pytest.raises(TypeError, match="implicitly"):
+        np.asarray(array)
+    with pytest.raises(ValueError, match="NumPy array"):
+        array[...] = GRID
+    with pytest.raises(ValueError, match="NumPy array"):
+        fake.copyto(array, GRID)
+    with pytest.raises(RuntimeError, match="contiguous"):
+        array[:, ::2].set(GRID[:, ::2])
+
+
+def test_views_share_their_memory(cupy):
+    array = cupy.zeros((4, 6), F32)
+    view = array.T[1::2, ::-1]
+    assert (view.shape, view.strides, view.data.ptr - array.data.ptr) == ((3, 4), (8, -24), 76)
+    view[...] = cupy.asarray(GRID[:3, :4])
+    cupy.copyto(array[0, :1], array[1, 5])
+    assert (array[1, 5].item(), array[0, 0].item()) == (14, 14)
+    assert cupy.may_share_memory(array, view) and not cupy.may_share_memory(array[0], array[1])
+
+
+def test_fake_refuses_wrong_arguments(fake):
+    launch, right = Cuda().load(AFFINE), affine_arguments(fake)
+    with fake.cuda.Device(1):
+        elsewhere = fake.zeros((4,), F32)
+    for position, argument, error, message in [
+        (4, 4, WrongLaunch, "n is passed as 8 bytes, but the cubin reads 4"),
+        (2, 2.0, WrongLaunch, "a is passed as 8 bytes"),
+        (2, right[0], WrongLaunch, "a is passed as 8 bytes"),
+        (2, np.int32(2), WrongLaunch, "a is passed as int32 scalar, not as float32 scalar"),
+        (0, np.int64(0), WrongLaunch, "x is passed as int64 scalar, not as float32 array"),
+        (0, fake.zeros((4,), I32), WrongLaunch, "x is passed as int32 array"),
+        (0, np.zeros(4, F32), TypeError, "cannot take"),
+        (0, np.zeros(1, F32), WrongLaunch, "by value"),
+        (0, elsewhere, WrongLaunch, "x is on GPU 1"),
+    ]:
+        with pytest.raises(error, match=message):
+            launch(ONE, BLOCK, [*right[:position], argument, *right[position + 1 :]])
+    for wrong in (right[:-1], [*right, np.int32(0)]):
+        with pytest.raises(WrongLaunch, match="the cubin takes 5"):
+            launch(ONE, BLOCK, wrong)
+    assert not fake.launches
+
+
+def test_fake_believes_the_cubin_over_the_code(fake):
+    launch = Cuda().load(replace(AFFINE, source=AFFINE.source.replace("int n", "long long n")))
+    with pytest.raises(WrongLaunch, match="n is passed as 4 bytes, but the cubin reads 8"):
+        launch(ONE, BLOCK, affine_arguments(fake))
+
+
+def test_fake_refuses_wrong_resources(fake):
+    Cuda().load(reversal(1024))
+    (kernel,), arguments = fake.kernels, [fake.empty((128,), I32)]
+    for grid, block, shared_bytes, error, message in [
+        ((0,), BLOCK, 1024, WrongLaunch, "silently change"),
+        ((2**32 + 1,), BLOCK, 1024, WrongLaunch, "silently change"),
+        ([1], BLOCK, 1024, TypeError, "tuples"),
+        (ONE, (64, 32), 1024, CUDADriverError, "block is too large"),
+        (ONE, BLOCK, 1020, WrongLaunch, "of the 1024 that it uses"),
+        (ONE, BLOCK, 48 * 1024 + 1, CUDADriverError, "opted in"),
+    ]:
+        with pytest.raises(error, match=message):
+            kernel(grid, block, arguments, shared_mem=shared_bytes)
+    with pytest.raises(CUDADriverError, match="than the GPU has"):
+        kernel.max_dynamic_shared_size_bytes = 227 * 1024 + 1
+    with fake.cuda.Device(1), pytest.raises(CUDADriverError, match="another GPU"):
+        kernel(ONE, BLOCK, arguments, shared_mem=1024)
+
+
+def test_fake_refuses_a_cubin_for_another_architecture_or_one_that_is_gone(fake, tmp_path):
+    path = tmp_path / "affine.cubin"
+    module = fake.RawModule(path=str(path))
+    with pytest.raises(CUDADriverError, match="FILE_NOT_FOUND"):
+        module.get_function("affine")
+    path.write_bytes(compile_cubin(AFFINE.source, "sm_80").image)
+    with pytest.raises(CUDADriverError, match="NO_BINARY_FOR_GPU"):
+        module.get_function("affine")
