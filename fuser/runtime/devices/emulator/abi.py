@@ -1,0 +1,47 @@
+"""The structs of native/abi.h, which says what their fields mean."""
+
+from __future__ import annotations
+
+from ctypes import POINTER, Structure, c_char_p, c_int64, c_uint64
+
+INPUT, OUTPUT, ZEROED, SHARED = range(4)
+TALLIES = ("bytes_read", "bytes_written", "bytes_requested", "warp_bytes", "sector_bytes", "bank_conflicts")
+
+
+class Buffer(Structure):
+    _fields_ = [(name, c_uint64) for name in ("kind", "low", "span", "granule", "valid", "group", "origin", *TALLIES)]
+
+
+class Witness(Structure):
+    _fields_ = (("block", c_uint64), ("thread", c_uint64), ("depth", c_uint64), ("calls", c_uint64 * 16))
+
+
+class Fault(Structure):
+    _fields_ = (
+        ("problem", c_char_p),
+        ("access", c_uint64),
+        ("buffer", c_int64),
+        ("offset", c_int64),
+        ("size", c_uint64),
+        ("value", c_int64),
+        ("culprit", Witness),
+        ("other", Witness),
+        ("rival", c_uint64),
+        ("rival_access", c_uint64),
+        ("rival_offset", c_uint64),
+    )
+
+
+class Launch(Structure):
+    _fields_ = (
+        ("grid", c_uint64 * 3),
+        ("block", c_uint64 * 3),
+        ("arguments", POINTER(c_uint64)),
+        ("buffers", POINTER(Buffer)),
+        ("buffer_count", c_uint64),
+        ("arena", c_uint64),
+        ("slot_shift", c_uint64),
+        ("counting", c_uint64),
+        ("wanted", Fault),
+        ("fault", Fault),
+    )

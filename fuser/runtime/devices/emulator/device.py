@@ -1,0 +1,117 @@
+"""The emulator as a device: arrays, and launches within CUDA's limits."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuser.codegen.code import Code
+from fuser.errors import DeviceError, FuserError, KernelFault
+from fuser.runtime.devices.emulator import abi
+from fuser.runtime.devices.emulator.arena import Arena
+from fuser.runtime.devices.emulator.counts import Counts
+from fuser.runtime.devices.emulator.faults import Scene, describe
+from fuser.runtime.devices.emulator.library import Library
+from fuser.runtime.devices.emulator.toolchain import find_toolchain
+from fuser.runtime.devices.interface import Array, Dim3
+
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_BLOCK = (1024, 1024, 64)
+_MAX_THREADS = 1024
+_MAX_SHARED = 227 * 1024
+
+
+class Emulator:
+    """With `counting`, a launch returns its `Counts`, and is slower."""
+
+    architecture = "sm_90"
+
+    def __init__(self, *, counting: bool = False) -> None:
+        self.counting = counting
+
+    def active(self) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def receive(self, array: Array) -> Array:
+        return array if isinstance(array, np.ndarray) else array.get()
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        # All ones is NaN in every float type, so an element that no thread writes stands out.
+        return _filled(shape, dtype, 0xFF)
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        return _filled(shape, dtype, 0)
+
+    def load(self, code: Code) -> EmulatedKernel:
+        return EmulatedKernel(code, self.counting)
+
+
+def _filled(shape: tuple[int, ...], dtype: np.dtype[Any], byte: int) -> NDArray[Any]:
+    memory = np.full(math.prod(shape) * np.dtype(dtype).itemsize + 16, byte, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 16)
+
+
+class EmulatedKernel:
+    """A launcher. It works on copies, so a launch that faults changes no array."""
+
+    def __init__(self, code: Code, counting: bool) -> None:
+        self._code = code
+        self._counting = counting
+        self._toolchain = find_toolchain()
+        self._library = Library(self._toolchain, code, counting=counting)
+
+    def __call__(self, grid: Dim3, block: Dim3, args: Sequence[Any]) -> Counts | None:
+        _check_launch(self._code, grid, block, args)
+        arena, fault = self._run(self._library, grid, block, args)
+        if fault.problem:
+            raise self._explain(fault, grid, block, args)
+        arena.copy_back()
+        if not self._counting:
+            return None
+        total = Counts()
+        for label, buffer in zip(arena.labels, arena.buffers, strict=True):
+            tallies = {name: getattr(buffer, name) for name in abi.TALLIES}
+            total += Counts(**tallies, buffers={label: Counts(**tallies)})
+        return total
+
+    def _run(
+        self, library: Library, grid: Dim3, block: Dim3, args: Sequence[Any], wanted: abi.Fault | None = None
+    ) -> tuple[Arena, abi.Fault]:
+        arena = Arena(self._code, args)
+        memory = (arena.arguments, arena.buffers, len(arena.buffers), arena.address, arena.slot_shift)
+        launch = abi.Launch(tuple(grid), tuple(block), *memory, self._counting, wanted or abi.Fault())
+        library.run(launch)
+        return arena, launch.fault
+
+    def _explain(self, first: abi.Fault, grid: Dim3, block: Dim3, args: Sequence[Any]) -> FuserError:
+        """Launches are deterministic, so a second one with line numbers meets the same fault, and a third its rival."""
+        if not first.culprit.depth:
+            return DeviceError(f"kernel {self._code.name} is too large to emulate: {first.problem.decode()}")
+        library = Library(self._toolchain, self._code, counting=self._counting, lines=True)
+        arena, fault = self._run(library, grid, block, args)
+        rival = self._run(library, grid, block, args, fault)[1] if fault.rival else None
+        if not fault.culprit.depth or (rival and not rival.culprit.depth):
+            return KernelFault(f"kernel {self._code.name} faulted, but not again: were its arrays changed meanwhile?")
+        return KernelFault(describe(Scene(self._code, grid, block, args, arena, library.line_table()), fault, rival))
+
+
+def _check_launch(code: Code, grid: Dim3, block: Dim3, args: Sequence[Any]) -> None:
+    def refuse(reason: str) -> DeviceError:
+        return DeviceError(f"kernel {code.name} cannot be launched with grid {grid} and block {block}: {reason}")
+
+    for what, sizes, limits in (("grid", grid, _MAX_GRID), ("block", block, _MAX_BLOCK)):
+        for axis, size, limit in zip("xyz", sizes, limits, strict=True):
+            if not 1 <= size <= limit:
+                raise refuse(f"the {what}'s {axis} must be from 1 to {limit}")
+    if math.prod(block) > _MAX_THREADS:
+        raise refuse(f"a block has at most {_MAX_THREADS} threads")
+    if code.shared_bytes > _MAX_SHARED:
+        raise refuse(f"it needs {code.shared_bytes} bytes of shared memory, and a block has at most {_MAX_SHARED}")
+    if len(args) != len(code.parameters):
+        raise refuse(f"it takes {len(code.parameters)} arguments, not {len(args)}")
