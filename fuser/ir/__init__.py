@@ -1,0 +1,1 @@
+"""The program: integer expressions, axes and their transforms, operations, tensors and the Fusion."""

@@ -1,0 +1,218 @@
+"""Axes, the splits and merges that make one from another, and a tensor's three tuples of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from fuser.ir.integers import Index, product
+from fuser.ir.simplify import ceil_div
+
+Kind = Literal["iteration", "reduction", "broadcast"]
+
+BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+LAUNCHED = (*BLOCKS, *THREADS, "cores")
+BINDINGS = (*LAUNCHED, "vectorize", "unroll", "serial")
+
+
+@dataclass(eq=False, repr=False)
+class IterDomain:
+    """One axis of one tensor. `extent` is an int where it is static."""
+
+    extent: Index
+    kind: Kind = "iteration"
+    parallel: str = "serial"
+
+    def __repr__(self) -> str:
+        return f"{self.kind[0]}{{{self.extent}}}" + ("" if self.parallel == "serial" else f"@{self.parallel}")
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """`input = outer * inner.extent + inner`. One half has the extent `factor`: the inner one if `by_inner`."""
+
+    input: IterDomain
+    outer: IterDomain
+    inner: IterDomain
+    by_inner: bool
+    exact: bool = False  # a view's split, known to leave no remainder
+
+    @property
+    def factor(self) -> Index:
+        return (self.inner if self.by_inner else self.outer).extent
+
+    @property
+    def inputs(self) -> tuple[IterDomain, ...]:
+        return (self.input,)
+
+    @property
+    def outputs(self) -> tuple[IterDomain, ...]:
+        return self.outer, self.inner
+
+
+@dataclass(frozen=True, eq=False)
+class Merge:
+    """`output = outer * inner.extent + inner`."""
+
+    outer: IterDomain
+    inner: IterDomain
+    output: IterDomain
+
+    @property
+    def inputs(self) -> tuple[IterDomain, ...]:
+        return self.outer, self.inner
+
+    @property
+    def outputs(self) -> tuple[IterDomain, ...]:
+        return (self.output,)
+
+
+Step: TypeAlias = Split | Merge
+
+
+def axis_of(extent: Index) -> IterDomain:
+    """The axis for one entry of a shape."""
+    return IterDomain(extent, "broadcast" if extent == 1 else "iteration")
+
+
+def split(axis: IterDomain, factor: Index, by_inner: bool = True) -> Split:
+    rest = ceil_div(axis.extent, factor)
+    outer, inner = (rest, factor) if by_inner else (factor, rest)
+    return Split(axis, IterDomain(outer, axis.kind), IterDomain(inner, axis.kind), by_inner)
+
+
+def can_merge(outer: Kind, inner: Kind) -> bool:
+    return {outer, inner} != {"iteration", "reduction"}
+
+
+def merged_kind(outer: Kind, inner: Kind) -> Kind:
+    return inner if outer == "broadcast" else outer
+
+
+def merge(outer: IterDomain, inner: IterDomain) -> Merge:
+    return Merge(outer, inner, IterDomain(outer.extent * inner.extent, merged_kind(outer.kind, inner.kind)))
+
+
+def repeat(step: Step, inputs: Sequence[IterDomain]) -> Step:
+    """The same split or merge, of other axes."""
+    if isinstance(step, Merge):
+        return merge(*inputs)
+    (axis,) = inputs
+    if step.exact and axis.extent == step.input.extent:
+        outer, inner = (IterDomain(half.extent, axis.kind) for half in step.outputs)
+        return Split(axis, outer, inner, step.by_inner, exact=True)
+    return split(axis, step.factor, step.by_inner)
+
+
+def rewire(step: Step, axes: dict[IterDomain, IterDomain]) -> Step:
+    """The step between the counterparts of its own axes."""
+    if isinstance(step, Merge):
+        return Merge(axes[step.outer], axes[step.inner], axes[step.output])
+    return replace(step, input=axes[step.input], outer=axes[step.outer], inner=axes[step.inner])
+
+
+def ancestors(steps: Sequence[Step], axes: Iterable[IterDomain]) -> set[IterDomain]:
+    """The axes, and all that the steps make them from."""
+    found = set(axes)
+    for step in reversed(steps):
+        if not found.isdisjoint(step.outputs):
+            found.update(step.inputs)
+    return found
+
+
+def apply(axes: Sequence[IterDomain], steps: Iterable[Step]) -> tuple[IterDomain, ...]:
+    """The axes after the steps, each step's outputs standing where the first of its inputs stood."""
+    result = list(axes)
+    for step in steps:
+        places = sorted(result.index(axis) for axis in step.inputs)
+        for place in reversed(places):
+            del result[place]
+        result[places[0] : places[0]] = step.outputs
+    return tuple(result)
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """`root`, by the `fixed` steps of a view or rfactor, becomes `logical`; that, by `steps`, becomes `loop`."""
+
+    root: tuple[IterDomain, ...]
+    fixed: tuple[Step, ...]
+    logical: tuple[IterDomain, ...]
+    steps: tuple[Step, ...]
+    loop: tuple[IterDomain, ...]
+
+    @staticmethod
+    def of(root: Iterable[IterDomain], fixed: Sequence[Step] = ()) -> Domain:
+        axes = tuple(root)
+        logical = apply(axes, fixed)
+        return Domain(axes, tuple(fixed), logical, (), logical)
+
+    @property
+    def visible(self) -> tuple[IterDomain, ...]:
+        """The axes that consumers see."""
+        return tuple(axis for axis in self.logical if axis.kind != "reduction")
+
+    @property
+    def history(self) -> tuple[Step, ...]:
+        return self.fixed + self.steps
+
+    @property
+    def axes(self) -> list[IterDomain]:
+        return [*self.root, *(axis for step in self.history for axis in step.outputs)]
+
+    def then(self, step: Step) -> Domain:
+        return replace(self, steps=(*self.steps, step), loop=apply(self.loop, [step]))
+
+    def rfactor(self, reduced: Sequence[IterDomain]) -> tuple[Domain, Domain, dict[IterDomain, IterDomain]]:
+        """Part a reduction in two: a producer that reduces only the loops `reduced`, and what is left of this one.
+
+        The third result gives the producer's counterpart of each axis.
+        """
+        behind = ancestors(self.history, reduced)
+        fixed = [step for step in self.history if step in self.fixed or not behind.isdisjoint(step.outputs)]
+        free = tuple(step for step in self.steps if step not in fixed)
+        behind.update(axis for step in fixed for axis in step.inputs)
+        twin = {
+            axis: replace(axis, kind="iteration" if axis.kind == "reduction" and axis not in behind else axis.kind)
+            for axis in self.axes
+        }
+        logical = apply(self.root, fixed)
+        producer = Domain(
+            tuple(twin[axis] for axis in self.root),
+            tuple(rewire(step, twin) for step in fixed),
+            tuple(twin[axis] for axis in logical),
+            tuple(rewire(step, twin) for step in free),
+            tuple(twin[axis] for axis in self.loop),
+        )
+        root = tuple(axis for axis in logical if axis not in behind)
+        return producer, Domain(root, (), root, free, tuple(a for a in self.loop if a not in reduced)), twin
+
+
+def equal_runs(old: Sequence[Index], new: Sequence[Index]) -> list[tuple[slice, slice]]:
+    """Cut two shapes into their shortest runs of equal size. What cannot be seen to be equal is one last run."""
+    runs: list[tuple[slice, slice]] = []
+    start = (0, 0)
+    while start != (len(old), len(new)):
+        ends = ((i, j) for i in range(start[0] + 1, len(old)) for j in range(start[1] + 1, len(new)))
+        equal = (end for end in ends if 0 != product(old[start[0] : end[0]]) == product(new[start[1] : end[1]]))
+        end = next(equal, (len(old), len(new)))
+        runs.append((slice(start[0], end[0]), slice(start[1], end[1])))
+        start = end
+    return runs
+
+
+def view_steps(axes: Sequence[IterDomain], extents: Sequence[Index]) -> list[Step]:
+    """Merge one run of axes from left to right, then split it into the extents."""
+    steps: list[Step] = []
+    axis = axes[0]
+    for following in axes[1:]:
+        steps.append(merge(axis, following))
+        (axis,) = steps[-1].outputs
+    for place, extent in enumerate(extents[:-1]):
+        rest = IterDomain(product(extents[place + 1 :]))
+        steps.append(Split(axis, IterDomain(extent), rest, by_inner=False, exact=True))
+        axis = rest
+    axis.extent = extents[-1]
+    return steps

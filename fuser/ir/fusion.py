@@ -1,0 +1,157 @@
+"""The graph of tensors that becomes one kernel or a few."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fuser.errors import DefinitionError
+from fuser.ir.domain import Domain, axis_of, rewire
+from fuser.ir.dtypes import as_dtype
+from fuser.ir.integers import Index, size_symbol
+from fuser.ir.movement import copy_of
+from fuser.ir.operations import Constant, DType, Input, Operation, operands, with_operands
+from fuser.ir.printing import describe_fusion
+from fuser.ir.sizes import Sizes
+from fuser.ir.tensor import TensorView
+
+
+class Fusion:
+    """Tensor math and its schedule. `tensors` always lists producers before their consumers."""
+
+    def __init__(self) -> None:
+        self.tensors: list[TensorView] = []
+        self.inputs: dict[str, TensorView] = {}
+        self.outputs: list[TensorView] = []
+        self.sizes = Sizes()
+        self.is_scheduled = False
+        self.graph_version = 0  # counts changes to the math
+        self.version = 0  # counts changes of any kind
+
+    def __repr__(self) -> str:
+        return describe_fusion(self)
+
+    def input(self, name: str, shape: Sequence[str | int], dtype: Any = "float32") -> TensorView:
+        """Declare an array argument. A shape entry is a name (symbolic), an int (static) or 1 (broadcast)."""
+        if not isinstance(shape, tuple | list):
+            raise DefinitionError(f'the shape of input {name!r} must be a tuple such as ("rows", 8), not {shape!r}')
+        domain = Domain.of(axis_of(_extent(name, entry)) for entry in shape)
+        return self._declare(TensorView(self, name, Input(), domain, as_dtype(dtype)))
+
+    def scalar(self, name: str, dtype: Any = None) -> TensorView:
+        """Declare a number argument. Without a dtype it promotes like a Python float."""
+        held = as_dtype("float64" if dtype is None else dtype)
+        return self._declare(TensorView(self, name, Input(), Domain.of(()), held, is_scalar=True, weak=dtype is None))
+
+    def output(self, *tensors: TensorView) -> None:
+        """Add results, in the order in which a call returns them."""
+        for tensor in tensors:
+            if not isinstance(tensor, TensorView):
+                raise DefinitionError(f"an output must be a tensor, not {type(tensor).__name__}; call output(a, b)")
+            if tensor.fusion is not self:
+                raise DefinitionError(f"{tensor.mention} belongs to another Fusion; call output on that one")
+        self.outputs += [copy_of(tensor) if tensor.is_input or tensor.is_scalar else tensor for tensor in tensors]
+        self._changed()
+
+    def define(
+        self,
+        operation: Operation,
+        domain: Domain,
+        dtype: DType,
+        *,
+        is_scalar: bool = False,
+        weak: bool = False,
+        place: int | None = None,
+    ) -> TensorView:
+        """Add a tensor, last or at `place` in the order."""
+        tensor = TensorView(self, f"t{len(self.tensors)}", operation, domain, dtype, is_scalar, weak)
+        for producer in _producers(tensor):
+            if producer.fusion is not self:
+                raise DefinitionError(f"{producer.mention} belongs to another Fusion; declare an input for it here")
+        self.tensors.insert(len(self.tensors) if place is None else place, tensor)
+        self.redefine(tensor, operation)
+        return tensor
+
+    def redefine(self, tensor: TensorView, operation: Operation) -> None:
+        _unlink(tensor)
+        tensor.operation = operation
+        for producer in _producers(tensor):
+            producer.consumers[tensor] = None
+        self._changed()
+
+    def place_of(self, tensor: TensorView) -> int:
+        return next(place for place, other in enumerate(self.tensors) if other is tensor)
+
+    def mark_scheduled(self) -> None:
+        self.is_scheduled = True
+        self.version += 1
+
+    @contextmanager
+    def defining(self) -> Iterator[None]:
+        """Take back the tensors and size requirements that the block added, if it raises."""
+        count, required, versions = len(self.tensors), len(self.sizes.requirements), (self.version, self.graph_version)
+        try:
+            yield
+        except BaseException:
+            while len(self.tensors) > count:
+                _unlink(self.tensors.pop())
+            self.sizes = Sizes(self.sizes.requirements[:required])
+            self.version, self.graph_version = versions
+            raise
+
+    def copy(self) -> Fusion:
+        """An equal fusion that later calls on this one leave alone."""
+        twin = copy.copy(self)
+        tensors = {tensor: copy.copy(tensor) for tensor in self.tensors}
+        for old, new in tensors.items():
+            new.fusion, new.domain = twin, copy_domain(old.domain)
+            new.operation = with_operands(old.operation, tensors.__getitem__)
+            new.consumers = {tensors[consumer]: None for consumer in old.consumers}
+        twin.tensors = list(tensors.values())
+        twin.inputs = {name: tensors[tensor] for name, tensor in self.inputs.items()}
+        twin.outputs = [tensors[tensor] for tensor in self.outputs]
+        twin.sizes = Sizes(self.sizes.requirements)
+        return twin
+
+    def _declare(self, tensor: TensorView) -> TensorView:
+        if not isinstance(tensor.name, str):
+            raise DefinitionError(f"an input's name must be a str, not {tensor.name!r}")
+        if tensor.name in self.inputs:
+            raise DefinitionError(f"there is already an input {self.inputs[tensor.name].mention}; choose another name")
+        self.inputs[tensor.name] = tensor
+        self.tensors.append(tensor)
+        self._changed()
+        return tensor
+
+    def _changed(self) -> None:
+        self.graph_version += 1
+        self.version += 1
+
+
+def copy_domain(domain: Domain) -> Domain:
+    axes = {axis: replace(axis) for axis in domain.axes}
+    root, logical, loop = (tuple(axes[a] for a in part) for part in (domain.root, domain.logical, domain.loop))
+    fixed, steps = (tuple(rewire(step, axes) for step in part) for part in (domain.fixed, domain.steps))
+    return Domain(root, fixed, logical, steps, loop)
+
+
+def _extent(name: str, entry: Any) -> Index:
+    if isinstance(entry, str):
+        return size_symbol(entry)
+    if isinstance(entry, int | np.integer) and not isinstance(entry, bool) and entry >= 0:
+        return int(entry)
+    raise DefinitionError(f"input {name!r} has {entry!r} in its shape; use a name, or an int that is not negative")
+
+
+def _producers(tensor: TensorView) -> list[TensorView]:
+    return [operand for operand in operands(tensor.operation) if not isinstance(operand, Constant)]
+
+
+def _unlink(tensor: TensorView) -> None:
+    for producer in _producers(tensor):
+        producer.consumers.pop(tensor, None)

@@ -1,0 +1,275 @@
+"""Integer expressions for sizes and indices, kept as polynomials over a few kinds of atom.
+
+A constant is a plain `int`. Every other expression is interned, so equal forms are the same object. Sums and
+products normalise here; division and proofs are in `simplify`.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
+
+from fuser.errors import DefinitionError
+
+Index: TypeAlias = "int | Expr"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Term: TypeAlias = "tuple[Monomial, int]"
+E = TypeVar("E", bound="Expr")
+
+_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_intern_lock = threading.Lock()
+
+
+def _intern(cls: type[E], *fields: Any) -> E:
+    key = (cls, *fields)
+    found: E | None = _interned.get(key)
+    if found is None:
+        found = object.__new__(cls)
+        found._fill(*fields)
+        with _intern_lock:
+            found = _interned.setdefault(key, found)
+    return found
+
+
+def _digest(value: Index | None) -> int:
+    return value.digest if isinstance(value, Expr) else value or 0
+
+
+class Expr:
+    """A sum of products of atoms, with integer coefficients."""
+
+    digest: int  # the same in every process, so that terms are always printed in one order
+    varies: bool  # whether it depends on an index, not on sizes alone
+    _terms: tuple[Term, ...]
+    _symbols: frozenset[Symbol]
+
+    def _fill(self, *fields: Any) -> None:
+        (self._terms,) = fields
+        atoms = [atom for monomial, _ in self._terms for atom in monomial]
+        self.digest = hash(tuple((_monomial_order(monomial), factor) for monomial, factor in self._terms))
+        self.varies = any(atom.varies for atom in atoms)
+        self._symbols = frozenset().union(*map(symbols, atoms))
+
+    def __add__(self, other: Index) -> Index:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return polynomial(terms(self) + terms(other)) if other != 0 else self
+
+    def __mul__(self, other: Index) -> Index:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        if other == 1:
+            return self
+        return polynomial((_product(m, n), a * b) for m, a in terms(self) for n, b in terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index) -> Index:
+        return self + -other if isinstance(other, int | Expr) else NotImplemented
+
+    def __rsub__(self, other: Index) -> Index:
+        return -self + other
+
+    def __floordiv__(self, other: Index) -> Index:
+        return _divide(self, other)[0] if isinstance(other, int | Expr) else NotImplemented
+
+    def __rfloordiv__(self, other: Index) -> Index:
+        return _divide(other, self)[0]
+
+    def __mod__(self, other: Index) -> Index:
+        return _divide(self, other)[1] if isinstance(other, int | Expr) else NotImplemented
+
+    def __rmod__(self, other: Index) -> Index:
+        return _divide(other, self)[1]
+
+    def __int__(self) -> int:
+        raise DefinitionError(f"the size {self} is symbolic, so it has no value until the call; declare it as an int")
+
+    def __repr__(self) -> str:
+        return render(self, repr, "*")
+
+
+def _divide(value: Index, divisor: Index) -> tuple[Index, Index]:
+    from fuser.ir.simplify import divide  # the simplifier is built on this module
+
+    return divide(value, divisor)
+
+
+class Atom(Expr):
+    """A factor that polynomials do not look into."""
+
+
+class Symbol(Atom):
+    """A size, fixed for a call, or an index, which varies in `[0, extent)`. Neither is ever negative."""
+
+    name: str
+    extent: Index | None
+    definition: Index | None  # for a size that is computed from others
+
+    def _fill(self, *fields: Any) -> None:
+        self.name, self.varies, self.extent, self.definition = fields
+        spelling = zlib.crc32(self.name.encode(errors="backslashreplace"))
+        self.digest = hash((spelling, self.varies, _digest(self.extent), _digest(self.definition)))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Compound(Atom):
+    """Floor division, its remainder, or the larger of two values. Dividing by 0 gives 0."""
+
+    kind: Literal["//", "%", "max"]
+    left: Index
+    right: Index
+
+    def _fill(self, *fields: Any) -> None:
+        self.kind, self.left, self.right = fields
+        self.digest = hash((len(self.kind), _digest(self.left), _digest(self.right)))
+        self.varies = varies(self.left) or varies(self.right)
+        self._symbols = symbols(self.left) | symbols(self.right)
+
+    def __repr__(self) -> str:
+        if self.kind == "max":
+            return f"max({self.left}, {self.right})"
+        if self.kind == "//" and isinstance(rounded := self.left - self.right + 1, Expr) and not self.varies:
+            if len(terms(rounded)) < len(terms(self.left)):
+                return f"ceil({_operand(rounded)}/{_operand(self.right)})"
+        return f"({_operand(self.left)}{self.kind}{_operand(self.right)})"
+
+
+def _operand(value: Index) -> str:
+    return str(value) if isinstance(value, int | Atom) else f"({value})"
+
+
+def size_symbol(name: str, definition: Index | None = None) -> Symbol:
+    return _intern(Symbol, name, False, None, definition)
+
+
+def index_symbol(name: str, extent: Index | None = None) -> Symbol:
+    return _intern(Symbol, name, True, extent, None)
+
+
+def compound(kind: Literal["//", "%", "max"], left: Index, right: Index) -> Compound:
+    """The atom as it stands, with no attempt to simplify it."""
+    return _intern(Compound, kind, left, right)
+
+
+def terms(value: Index) -> tuple[Term, ...]:
+    if isinstance(value, Atom):
+        return (((value,), 1),)
+    if isinstance(value, Expr):
+        return value._terms
+    return (((), value),) if value else ()
+
+
+def symbols(value: Index) -> frozenset[Symbol]:
+    if isinstance(value, Symbol):
+        return frozenset((value,))
+    return value._symbols if isinstance(value, Expr) else frozenset()
+
+
+def atoms(value: Index) -> list[Atom]:
+    """The atoms at the top level of an expression, each once."""
+    return list(dict.fromkeys(atom for monomial, _ in terms(value) for atom in monomial))
+
+
+def varies(value: Index) -> bool:
+    return isinstance(value, Expr) and value.varies
+
+
+def _monomial_order(monomial: Monomial) -> tuple[int, ...]:
+    return (-len(monomial), *(atom.digest for atom in monomial))
+
+
+def _product(left: Monomial, right: Monomial) -> Monomial:
+    return tuple(sorted(left + right, key=_digest)) if left and right else left or right
+
+
+def polynomial(parts: Iterable[Term]) -> Index:
+    """The sum of the terms, whose monomials are already in order."""
+    total: dict[Monomial, int] = {}
+    for monomial, factor in parts:
+        total[monomial] = total.get(monomial, 0) + factor
+    kept = [term for term in total.items() if term[1]]
+    if not kept:
+        return 0
+    if len(kept) > 1:
+        kept.sort(key=lambda term: _monomial_order(term[0]))
+    elif not kept[0][0]:
+        return kept[0][1]
+    elif kept[0][1] == 1 and len(kept[0][0]) == 1:
+        return kept[0][0][0]
+    return _intern(Expr, tuple(kept))
+
+
+def total(values: Iterable[Index]) -> Index:
+    return polynomial(term for value in values for term in terms(value))
+
+
+def product(values: Iterable[Index]) -> Index:
+    result: Index = 1
+    for value in values:
+        result = result * value
+    return result
+
+
+def by_index(value: Index) -> dict[Monomial, Index]:
+    """The coefficient, in sizes, of each product of indices. The part with no index is under `()`."""
+    groups: dict[Monomial, list[Term]] = {}
+    for monomial, factor in terms(value):
+        sizes = tuple(atom for atom in monomial if not atom.varies)
+        groups.setdefault(tuple(atom for atom in monomial if atom.varies), []).append((sizes, factor))
+    return {indices: polynomial(parts) for indices, parts in groups.items()}
+
+
+def map_atoms(value: Index, replace: Callable[[Atom], Index]) -> Index:
+    return total(product(map(replace, monomial)) * factor for monomial, factor in terms(value))
+
+
+class Values:
+    """Evaluates expressions, given the values of their symbols."""
+
+    def __init__(self, known: Mapping[Symbol, int]) -> None:
+        self._known: dict[Atom, int] = dict(known.items())
+
+    def __call__(self, value: Index) -> int:
+        if isinstance(value, int):
+            return value
+        return sum(factor * math.prod(map(self._atom, monomial)) for monomial, factor in terms(value))
+
+    def _atom(self, atom: Atom) -> int:
+        if atom not in self._known:
+            if isinstance(atom, Compound):
+                left, right = self(atom.left), self(atom.right)
+                if atom.kind == "max":
+                    self._known[atom] = max(left, right)
+                else:
+                    self._known[atom] = divmod(left, right)[atom.kind == "%"] if right else 0
+            elif isinstance(atom, Symbol) and atom.definition is not None:
+                self._known[atom] = self(atom.definition)
+        return self._known[atom]
+
+
+def render(value: Index, spell: Callable[[Atom], str], times: str) -> str:
+    """Infix text, with the terms of the largest steps first."""
+
+    def order(term: Term) -> tuple[bool, bool, int, int]:
+        monomial, factor = term
+        return not monomial, factor < 0, -len(monomial), -abs(factor)
+
+    text = ""
+    for monomial, factor in sorted(terms(value), key=order):
+        parts = [name for _, name in sorted((not atom.varies, spell(atom)) for atom in monomial)]
+        if abs(factor) != 1 or not parts:
+            parts.append(str(abs(factor)))
+        sign = (" - " if text else "-") if factor < 0 else (" + " if text else "")
+        text += sign + times.join(parts)
+    return text or "0"

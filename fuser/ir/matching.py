@@ -1,0 +1,92 @@
+"""Which axes of a producer and its consumer are the same: the one axis map, always along a single edge."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from fuser.ir.domain import Domain, IterDomain, Merge, Split, Step
+
+Label = int | None
+
+
+def same_step(one: Step, other: Step) -> bool:
+    if isinstance(one, Merge) or isinstance(other, Merge):
+        return type(one) is type(other)
+    if (one.by_inner, one.factor) == (other.by_inner, other.factor):
+        return True
+    # A view does not say which half of its split was the factor.
+    halves = [(split.outer.extent, split.inner.extent) for split in (one, other)]
+    return (one.exact or other.exact) and halves[0] == halves[1]
+
+
+class Match:
+    """Labels the axes on both sides of an edge, so that two match exactly when their labels are equal.
+
+    Paired axes share a label, and so does whatever the same steps make from them. An unpaired broadcast, or an axis
+    listed as `ignored`, has the label None, and a merge with it keeps the label of its other operand.
+    """
+
+    def __init__(
+        self,
+        producer: Domain,
+        consumer: Domain,
+        pairs: Iterable[tuple[IterDomain, IterDomain]],
+        ignored: Iterable[IterDomain] = (),
+    ) -> None:
+        self.producer, self.consumer = producer, consumer
+        self.label: dict[IterDomain, Label] = dict.fromkeys(ignored)
+        self.shared: set[Label] = set()  # the labels that have a paired axis behind them
+        self._fresh = itertools.count()
+        self._seen: dict[tuple[Label, ...], list[tuple[Step, tuple[Label, ...]]]] = {}
+        for ours, theirs in pairs:
+            self.label[ours] = self.label[theirs] = label = next(self._fresh)
+            self.shared.add(label)
+        for axis in (*producer.logical, *consumer.root):
+            if axis not in self.label:
+                self.label[axis] = None if axis.kind == "broadcast" else next(self._fresh)
+        for step in (*consumer.history, *producer.steps):
+            self.follow(step)
+
+    def follow(self, step: Step) -> None:
+        """Label the outputs of a step whose inputs have labels."""
+        inputs = self.labels(step.inputs)
+        if None in inputs:
+            kept = next((label for label in inputs if label is not None), None)
+            outputs: tuple[Label, ...] = (kept,) * len(step.outputs)
+        else:
+            seen = self._seen.setdefault(inputs, [])
+            outputs = next((labels for other, labels in seen if same_step(step, other)), ())
+            if not outputs:
+                outputs = tuple(next(self._fresh) for _ in step.outputs)
+                seen.append((step, outputs))
+                if not self.shared.isdisjoint(inputs):
+                    self.shared.update(outputs)
+        self.label.update(zip(step.outputs, outputs, strict=True))
+
+    def labels(self, axes: Iterable[IterDomain]) -> tuple[Label, ...]:
+        return tuple(self.label[axis] for axis in axes)
+
+    def is_trivial(self, step: Split | Merge) -> bool:
+        """Whether the step involves an axis that the edge ignores, and so changes no label."""
+        return None in self.labels(step.inputs)
+
+    def places(self, wanted: Sequence[IterDomain], loop: Sequence[IterDomain], step_over: bool) -> list[int]:
+        """Where in `loop` the wanted axes are matched in order, for as long as they are.
+
+        With `step_over`, which suits a consumer's loops, those that the edge ignores may stand between them.
+        """
+        found: list[int] = []
+        for place, axis in enumerate(loop):
+            if len(found) == len(wanted):
+                break
+            label = self.label[axis]
+            if label is not None and label == self.label[wanted[len(found)]]:
+                found.append(place)
+            elif label is not None or not step_over:
+                break
+        return found
+
+    def shared_loops(self, position: int) -> list[int]:
+        """The consumer's loops that the producer's first `position` can be, for as long as they can."""
+        return self.places(self.producer.loop[:position], self.consumer.loop, step_over=True)

@@ -1,0 +1,93 @@
+"""Tensors that rearrange another's axes. Each function makes exactly one tensor, from checked, non-negative axes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from fuser.errors import DefinitionError
+from fuser.ir.domain import Domain, IterDomain, Step, axis_of, equal_runs, view_steps
+from fuser.ir.integers import Index, product
+from fuser.ir.operations import Read, coordinate
+
+if TYPE_CHECKING:
+    from fuser.ir.tensor import TensorView
+
+
+def copy_of(x: TensorView, place: int | None = None) -> TensorView:
+    return _rearranged("copy", x, range(x.ndim), place=place)
+
+
+def permute(x: TensorView, order: Sequence[int]) -> TensorView:
+    return _rearranged("permute", x, order)
+
+
+def expand(x: TensorView, axes: Collection[int]) -> TensorView:
+    """Add broadcast axes, at these places in the result."""
+    old = iter(range(x.ndim))
+    return _rearranged("expand", x, [None if new in axes else next(old) for new in range(x.ndim + len(axes))])
+
+
+def squeeze(x: TensorView, axes: Collection[int]) -> TensorView:
+    for axis in axes:
+        complaint = f"cannot squeeze axis {axis} of {x.mention}, of shape {x.shape}; only a size of 1 can be dropped"
+        x.fusion.sizes.require_equal(x.shape[axis], 1, complaint)
+    return _rearranged("squeeze", x, [axis for axis in range(x.ndim) if axis not in axes])
+
+
+def broadcast(x: TensorView, shape: Sequence[Index]) -> TensorView:
+    """Stretch broadcast axes to a shape of the same rank."""
+    for axis, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
+        if old != 1:
+            complaint = f"cannot broadcast axis {axis} of {x.mention} from {old} to {new}; only a size of 1 stretches"
+            x.fusion.sizes.require_equal(old, new, complaint)
+    stretched = [new if old == 1 else old for old, new in zip(x.shape, shape, strict=True)]
+    return _rearranged("broadcast", x, range(x.ndim), Domain.of(map(axis_of, stretched)))
+
+
+def reshape(x: TensorView, shape: Sequence[Index]) -> TensorView:
+    """View `x` in a shape with at most one -1. Axes of size 1 come and go as in `expand` and `squeeze`."""
+    sizes = x.fusion.sizes
+    complaint = f"cannot view {x.mention}, of shape {x.shape}, as {tuple(shape)}; the numbers of elements must agree"
+    rest = product(extent for extent in shape if extent != -1)
+    if list(shape).count(-1) > (rest != 0) or any(isinstance(extent, int) and extent < -1 for extent in shape):
+        raise DefinitionError(f"cannot view {x.mention} as {tuple(shape)}; give sizes, and at most one -1 beside no 0")
+    missing = sizes.canonical(product(x.shape)) // sizes.canonical(rest)
+    shape = [missing if extent == -1 else extent for extent in shape]
+    old = [axis for axis, extent in enumerate(x.shape) if extent != 1]
+    new = [axis for axis, extent in enumerate(shape) if extent != 1]
+    runs = equal_runs([sizes.canonical(x.shape[a]) for a in old], [sizes.canonical(shape[a]) for a in new])
+    last_old, last_new = runs[-1] if runs else (slice(0), slice(0))
+    sizes.require_equal(product(x.shape[a] for a in old[last_old]), product(shape[a] for a in new[last_new]), complaint)
+
+    sources: list[int | None] = []
+    root: list[IterDomain] = []
+    fixed: list[Step] = []
+    logical = [axis_of(extent) for extent in shape]
+    spare = [axis for axis, extent in enumerate(x.shape) if extent == 1]
+    starts = {new[made.start]: (old[used], new[made]) for used, made in runs if new[made] and old[used]}
+    for place, extent in enumerate(shape):
+        if place in starts:
+            used, made = starts[place]
+            axes = [IterDomain(x.shape[axis]) for axis in used]
+            steps = view_steps(axes, [shape[axis] for axis in made])
+            for axis, result in zip(made, Domain.of(axes, steps).logical, strict=True):
+                logical[axis] = result
+            sources, root, fixed = [*sources, *used], root + axes, fixed + steps
+        elif extent == 1 or not old:
+            following = max((axis for axis in sources if axis is not None), default=-1) + 1
+            sources.append(following if following in spare and extent == 1 else None)
+            root.append(logical[place])
+    domain = Domain(tuple(root), tuple(fixed), tuple(logical), (), tuple(logical))
+    return _rearranged("view", x, sources, domain)
+
+
+def _rearranged(
+    label: str, x: TensorView, sources: Sequence[int | None], domain: Domain | None = None, place: int | None = None
+) -> TensorView:
+    """`sources` gives the axis of `x` behind each root axis. An axis of `x` that it leaves out is read at 0."""
+    if domain is None:
+        domain = Domain.of(axis_of(1 if source is None else x.shape[source]) for source in sources)
+    pairs = {source: axis for axis, source in enumerate(sources) if source is not None}
+    index = tuple(coordinate(pairs[axis]) if axis in pairs else 0 for axis in range(x.ndim))
+    return x.fusion.define(Read(label, x, index, tuple(pairs.items())), domain, x.dtype, place=place)

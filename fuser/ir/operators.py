@@ -1,0 +1,5 @@
+"""Python's operators on a tensor."""
+
+
+class Operators:
+    pass

@@ -1,0 +1,60 @@
+"""What a fusion needs of its symbolic sizes, and one representative for those that must agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fuser.errors import DefinitionError, user_line
+from fuser.ir.integers import Index, Symbol, Values, symbols
+from fuser.ir.simplify import is_less, substitute
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """`left == right`, or `left >= right` if not `equal`. `complaint` is what to say when it fails."""
+
+    left: Index
+    right: Index
+    equal: bool
+    complaint: str
+    line: str
+
+    def holds(self, values: Values) -> bool:
+        left, right = values(self.left), values(self.right)
+        return left == right if self.equal else left >= right
+
+
+class Sizes:
+    def __init__(self, requirements: Iterable[Requirement] = ()) -> None:
+        self.requirements: list[Requirement] = []
+        self.representatives: dict[Symbol, Index] = {}
+        for requirement in requirements:
+            self._add(requirement)
+
+    def canonical(self, value: Index) -> Index:
+        return substitute(value, self.representatives)
+
+    def require_equal(self, left: Index, right: Index, complaint: str) -> None:
+        """Refuse now if the sizes cannot agree, and check at the call if they may not."""
+        difference = self.canonical(left - right)
+        if difference != 0:
+            if is_less(difference, 0) or is_less(-difference, 0):
+                raise DefinitionError(complaint)
+            self._add(Requirement(left, right, True, complaint, user_line()))
+
+    def require_at_least(self, value: Index, least: Index, complaint: str) -> None:
+        spare = self.canonical(value - least)
+        if is_less(spare, 0):
+            raise DefinitionError(complaint)
+        if not is_less(-spare, 1):
+            self._add(Requirement(value, least, False, complaint, user_line()))
+
+    def _add(self, requirement: Requirement) -> None:
+        self.requirements.append(requirement)
+        left, right = self.canonical(requirement.left), self.canonical(requirement.right)
+        for old, new in ((right, left), (left, right)) if requirement.equal else ():
+            if isinstance(old, Symbol) and old not in symbols(new):
+                self.representatives = {k: substitute(v, {old: new}) for k, v in self.representatives.items()}
+                self.representatives[old] = new
+                return

@@ -1,0 +1,236 @@
+"""A tensor: what defines it, and the schedule calls that concern it alone."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from fuser.errors import ScheduleError, user_line
+from fuser.ir.domain import BINDINGS, LAUNCHED, Domain, IterDomain, can_merge, merge, split
+from fuser.ir.integers import Index
+from fuser.ir.matching import Match
+from fuser.ir.operations import Constant, DType, Input, Operation, operands, paired_axes
+from fuser.ir.operators import Operators
+from fuser.ir.printing import describe_tensor
+
+if TYPE_CHECKING:
+    from fuser.ir.fusion import Fusion
+
+Memory = Literal["local", "shared", "global"]
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """`pairs` holds the (visible axis of the producer, root axis of the consumer) that are the same axis."""
+
+    producer: TensorView
+    consumer: TensorView
+    pairs: tuple[tuple[int, int], ...]
+
+    def axes(self) -> list[tuple[IterDomain, IterDomain]]:
+        visible, root = self.producer.domain.visible, self.consumer.root
+        return [(visible[ours], root[theirs]) for ours, theirs in self.pairs]
+
+    def match(self) -> Match:
+        return Match(self.producer.domain, self.consumer.domain, self.axes())
+
+
+class TensorView(Operators):
+    """A tensor of a `Fusion`. `Fusion.input` and the operations make them.
+
+    A *scalar* is a 0-d tensor that the host computes before the launch, from numbers and sizes; it takes no part in
+    scheduling. A *weak* one promotes like a Python number.
+    """
+
+    def __init__(
+        self,
+        fusion: Fusion,
+        name: str,
+        operation: Operation,
+        domain: Domain,
+        dtype: DType,
+        is_scalar: bool = False,
+        weak: bool = False,
+    ) -> None:
+        self.fusion, self.name, self.operation, self.domain, self.dtype = fusion, name, operation, domain, dtype
+        self.is_scalar, self.weak = is_scalar, weak
+        self.line = user_line()
+        self.inline_position = 0
+        self.memory: Memory = "global" if self.is_input else "local"
+        self.consumers: dict[TensorView, None] = {}
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __repr__(self) -> str:
+        return describe_tensor(self)
+
+    @property
+    def root(self) -> tuple[IterDomain, ...]:
+        return self.domain.root
+
+    @property
+    def logical(self) -> tuple[IterDomain, ...]:
+        return self.domain.logical
+
+    @property
+    def loop(self) -> tuple[IterDomain, ...]:
+        return self.domain.loop
+
+    @property
+    def shape(self) -> tuple[Index, ...]:
+        return tuple(axis.extent for axis in self.domain.visible)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.domain.visible)
+
+    @property
+    def is_input(self) -> bool:
+        return isinstance(self.operation, Input)
+
+    @property
+    def mention(self) -> str:
+        """How an error names this tensor."""
+        return f"{self.name} ({self.line})"
+
+    def producer_edges(self) -> list[Edge]:
+        found = {
+            (operand, paired_axes(self.operation, slot, len(self.root))): None
+            for slot, operand in enumerate(operands(self.operation))
+            if not isinstance(operand, Constant) and not operand.is_scalar
+        }
+        return [Edge(producer, self, pairs) for producer, pairs in found]
+
+    def consumer_edges(self) -> list[Edge]:
+        return [edge for consumer in self.consumers for edge in consumer.producer_edges() if edge.producer is self]
+
+    def shared_loops(self) -> int:
+        """How many of its leading loops it shares, with its consumers or with producers inlined in it."""
+        count = self.inline_position
+        for edge in self.producer_edges():
+            if position := edge.producer.inline_position:
+                count = max([count, *(place + 1 for place in edge.match().shared_loops(position))])
+        return count
+
+    def split(self, axis: int, factor: int, inner: bool = True) -> TensorView:
+        """Turn loop `[n]` into `[ceil(n/factor), factor]`, or `[factor, ceil(n/factor)]` if not `inner`."""
+        factor = self._integer(factor, "a split factor")
+        if factor < 1:
+            raise ScheduleError(f"cannot split {self.mention} by {factor}; the factor must be at least 1")
+        return self._set_domain("split", self.domain.then(split(self._unbound(axis, "split"), factor, bool(inner))))
+
+    def merge(self, outer: int, inner: int | None = None) -> TensorView:
+        """Turn two loops into one, which stands where the first of them stood. `inner` defaults to the next loop."""
+        first = self._unbound(outer, "merge")
+        second = self._unbound(self.loop.index(first) + 1 if inner is None else inner, "merge")
+        if first is second:
+            raise ScheduleError(f"cannot merge axis {outer} of {self.mention} with itself; name two different axes")
+        if not can_merge(first.kind, second.kind):
+            raise ScheduleError(
+                f"cannot merge {first} with {second} in {self.mention}: a reduction axis merges only with another; "
+                "keep them as two loops"
+            )
+        return self._set_domain("merge", self.domain.then(merge(first, second)))
+
+    def reorder(self, order: Iterable[int] | Mapping[int, int]) -> TensorView:
+        """Take a permutation (the old axis at each new place), or `{old: new}` with the others keeping their order."""
+        count = len(self.loop)
+        if isinstance(order, Mapping):
+            moves = [(self.place(old), self.place(new)) for old, new in order.items()]
+        else:
+            moves = [(self.place(old), new) for new, old in enumerate(order if isinstance(order, Iterable) else ())]
+        moved = {new: old for old, new in moves}
+        complete = isinstance(order, Mapping) or len(moves) == count
+        if not complete or len(set(moved.values())) != len(moves):
+            raise ScheduleError(
+                f"{order!r} does not reorder the {count} loops of {self.mention}; "
+                "give a permutation of them all, or {old: new} with no axis or place twice"
+            )
+        others = (old for old in range(count) if old not in moved.values())
+        loop = tuple(self.loop[moved[new] if new in moved else next(others)] for new in range(count))
+        return self._set_domain("reorder", replace(self.domain, loop=loop))
+
+    def parallelize(self, axis: int, how: str) -> TensorView:
+        """Bind a loop to blocks, threads or cores, or mark it "vectorize", "unroll" or "serial"."""
+        chosen = self.loop[self.place(axis)]
+        if not isinstance(how, str) or how not in BINDINGS:
+            raise ScheduleError(f"cannot bind axis {axis} of {self.mention} to {how!r}; use one of {BINDINGS}")
+        for place, other in enumerate(self.loop):
+            if how in LAUNCHED and other.parallel == how and other is not chosen:
+                raise ScheduleError(
+                    f"axis {place} of {self.mention} is already bound to {how}; "
+                    f"merge the two axes, or bind axis {axis} to another dimension"
+                )
+        chosen.parallel = how
+        self.fusion.mark_scheduled()
+        return self
+
+    def set_memory(self, where: Memory) -> TensorView:
+        """Say where consumers find this tensor: in "local" (registers), "shared" or "global" memory."""
+        if not isinstance(where, str) or where not in ("local", "shared", "global"):
+            raise ScheduleError(f'cannot put {self.mention} in {where!r} memory; use "local", "shared" or "global"')
+        if self.is_scalar:
+            raise ScheduleError(f"{self.mention} is a scalar, passed to the kernel by value; it needs no memory")
+        if self.is_input and where != "global":
+            raise ScheduleError(
+                f"{self.mention} is an input and stays where the caller put it; "
+                f'call fuser.cache_after({self.name}).set_memory("{where}")'
+            )
+        self.memory = where
+        self.fusion.mark_scheduled()
+        return self
+
+    def place(self, axis: Any) -> int:
+        """A loop axis, counted from either end, as its place from the front."""
+        axis, count = self._integer(axis, "an axis"), len(self.loop)
+        if not -count <= axis < count:
+            raise ScheduleError(f"{self.mention} has no loop axis {axis}; choose one of its {count}: {list(self.loop)}")
+        return int(axis % count)
+
+    def position(self, position: Any) -> int:
+        """A number of leading loops, where -1 means all."""
+        position, count = self._integer(position, "a position"), len(self.loop)
+        if not -count - 1 <= position <= count:
+            raise ScheduleError(f"{self.mention} has no position {position}; use 0 to {count}, or -1 for all its loops")
+        return int(position % (count + 1))
+
+    def check_unshared(self, action: str, loop: tuple[IterDomain, ...]) -> None:
+        """Refuse new loops that differ from the present ones where those are shared."""
+        count = self.shared_loops()
+        if loop[:count] != self.loop[:count]:
+            raise ScheduleError(
+                f"cannot {action} {self.mention}: that changes its first {count} loop(s), {list(self.loop[:count])}, "
+                "which inlining has shared with other tensors; transform first and inline last"
+            )
+
+    def _integer(self, value: Any, what: str) -> int:
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
+            raise ScheduleError(f"{what} of {self.mention} must be an int, not {value!r}")
+        return operator.index(value)
+
+    def _unbound(self, axis: int, action: str) -> IterDomain:
+        chosen = self.loop[self.place(axis)]
+        if chosen.parallel != "serial":
+            raise ScheduleError(
+                f"cannot {action} axis {axis} of {self.mention}, which is bound to {chosen.parallel}; "
+                f'{action} first, or call parallelize({axis}, "serial")'
+            )
+        return chosen
+
+    def _set_domain(self, action: str, domain: Domain) -> TensorView:
+        self.check_unshared(action, domain.loop)
+        self.domain = domain
+        self.fusion.mark_scheduled()
+        return self
+
+
+def schedulable(value: Any, call: str) -> TensorView:
+    """The argument of a schedule call, once it is known to be a tensor with loops to schedule."""
+    if not isinstance(value, TensorView):
+        raise ScheduleError(f"{call} needs a tensor of a Fusion, not {type(value).__name__}")
+    if value.is_scalar:
+        raise ScheduleError(f"{call} needs a tensor, but {value.mention} is a scalar, which has no loops")
+    return value
