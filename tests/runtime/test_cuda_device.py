@@ -206,13 +206,6 @@ def test_an_empty_array_can_be_passed(device):
     assert nothing.get().size == 0
 
 
-@pytest.mark.parametrize("grid", [(0, 1, 1), (1, 1, 0)])
-def test_an_empty_grid_runs_nothing(device, grid):
-    y = device.zeros((128,), I32)
-    device.load(reversal(512))(grid, BLOCK, [y])
-    assert not y.get().any()
-
-
 @pytest.mark.parametrize("kilobytes", [48, 64])
 def test_shared_memory_works_on_both_sides_of_the_opt_in(device, kilobytes):
     y = device.empty((128,), I32)
@@ -232,8 +225,9 @@ def test_missing_entry_point_is_a_device_error(device):
 
 def test_refused_launch_is_a_device_error(cupy, device):
     launch = device.load(AFFINE)
-    for grid, block in [((1, 65536, 1), BLOCK), ((2**32 + 1, 1, 1), BLOCK), (ONE, (129, 1, 1)), (ONE, (1, 1, 65))]:
-        with pytest.raises(DeviceError, match=r"affine (did not launch with grid|needs 4294967297 blocks)"):
+    grids, blocks = [(1, 1, 0), (1, 65536, 1), (2**32 + 1, 1, 1)], [(0, 1, 1), (129, 1, 1), (1, 1, 65)]
+    for grid, block in [(grid, BLOCK) for grid in grids] + [(ONE, block) for block in blocks]:
+        with pytest.raises(DeviceError, match="affine did not launch with grid"):
             launch(grid, block, affine_arguments(cupy))
 
 

@@ -112,10 +112,9 @@ class Cuda:
         failures: tuple[type[Exception], ...] = (*self._failures, OverflowError)
 
         def launch(grid: Dim3, block: Dim3, arguments: Sequence[Any]) -> None:
-            if 0 in grid:  # CuPy would launch one block
-                return
-            if grid[0] > _MOST_BLOCKS_ALONG_X:  # CuPy would keep the low 32 bits
-                raise DeviceError(f"{name} needs {grid[0]} blocks along x, over CUDA's limit; give each more work")
+            # The driver would never see these: CuPy turns 0 into 1, and keeps only the low 32 bits of x.
+            if 0 in grid or 0 in block or grid[0] > _MOST_BLOCKS_ALONG_X:
+                raise DeviceError(f"{name} did not launch with grid {grid} and block {block}: a size is out of range")
             try:
                 kernel(grid, block, arguments, shared_mem=shared_bytes)
             except failures as error:
