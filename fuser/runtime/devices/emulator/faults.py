@@ -69,10 +69,10 @@ def _place(scene: Scene, fault: abi.Fault, *, brief: bool = False) -> str:
     arrays = [arg for p, arg in zip(scene.code.parameters, scene.args, strict=True) if p.role != "scalar"]
     array = arrays[fault.buffer]
     offset = fault.offset + int(np.minimum(0, np.subtract(array.shape, 1) * array.strides).sum()) * bool(array.size)
-    if offset % array.itemsize or any(stride % array.itemsize for stride in array.strides):
-        return f"{fault.size} bytes at byte {offset} of {label!r} (shape {array.shape}, byte strides {array.strides})"
-    strides = tuple(stride // array.itemsize for stride in array.strides)
-    return f"{fault.size} bytes at element {offset // array.itemsize} of {label!r} (shape {array.shape}, strides {strides})"
+    whole = all(step % array.itemsize == 0 for step in (offset, *array.strides))
+    unit, size = ("element", array.itemsize) if whole else ("byte", 1)
+    layout = f"shape {array.shape}, {unit} strides {tuple(stride // size for stride in array.strides)}"
+    return f"{fault.size} bytes at {unit} {offset // size} of {label!r} ({layout})"
 
 
 def _lines(scene: Scene, source: list[str], witness: abi.Witness) -> list[int]:

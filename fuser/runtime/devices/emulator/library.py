@@ -37,7 +37,9 @@ class Library:
             (folder / "entry.cpp").write_text(_entry(code), encoding="utf-8")
             inputs = [*flags, "-g0", "entry.cpp"]
             if lines:
-                toolchain.run([*flags, "-g1", "-S", "entry.cpp", "-o", "entry.s"], folder, what)
+                # g++ would give no line to a statement that only calls an inlined helper.
+                debug = ["-g1"] if toolchain.clang else ["-g", "-gstatement-frontiers"]
+                toolchain.run([*flags, *debug, "-S", "entry.cpp", "-o", "entry.s"], folder, what)
                 assembly = folder / "entry.s"
                 assembly.write_text(_with_line_table(assembly.read_text(encoding="latin-1")), encoding="latin-1")
                 inputs = ["-w", "entry.s"]

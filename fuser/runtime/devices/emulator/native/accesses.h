@@ -37,8 +37,8 @@ inline void check_piece(Frame site, const Step& step) {
     const Buffer& buffer = *step.buffer;
     if (step.offset >= buffer.span || step.offset + step.size > buffer.span)
         fail(site, step, "{access} {place}, out of bounds");
-    if ((buffer.low + step.offset) & (step.size - 1))
-        fail(site, step, "{access} {place}, misaligned: the address is {value} modulo 16", (buffer.low + step.offset) % 16);
+    if (uintptr_t address = buffer.low + step.offset; address & (step.size - 1))
+        fail(site, step, "{access} {place}, misaligned: the address is {value} modulo 16", address % 16);
     if (buffer.valid) {
         unsigned shift = __builtin_ctzll(buffer.granule);
         for (uint64_t i = step.offset >> shift; i <= (step.offset + step.size - 1) >> shift; i++)
@@ -65,7 +65,8 @@ void check_buffer(Frame site, uintptr_t address, size_t size, Access access) {
     // Any other struct moves in the pieces that its address allows.
     size_t bits = size | 16 | (size & (size - 1) ? address : 0), piece = bits & -bits;
     Buffer* buffer = launch->buffers + slot;
-    for (size_t done = 0; done < size; done += piece) check_piece(site, {buffer, address + done - buffer->low, piece, access});
+    for (size_t done = 0; done < size; done += piece)
+        check_piece(site, {buffer, address + done - buffer->low, piece, access});
 }
 
 inline void check(Frame site, const void* pointer, size_t size, Access access) {

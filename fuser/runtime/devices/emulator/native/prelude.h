@@ -6,8 +6,12 @@
 
 #define __global__
 #define __host__
+#ifdef __clang__
+#define __device__
+#else
 // g++ does not instrument a struct that goes by value between memory and a call, so no call may be left.
 #define __device__ __attribute__((always_inline))
+#endif
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __align__(n) __attribute__((aligned(n)))

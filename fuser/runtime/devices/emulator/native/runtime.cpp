@@ -48,7 +48,9 @@ void emulator_atomic(const void* address, size_t size) {
     order_by_atomic((uintptr_t)address);
 }
 
-void* emulator_cast(const void* address, size_t alignment) { return (void*)cast(CALL_SITE, (uintptr_t)address, alignment); }
+void* emulator_cast(const void* address, size_t alignment) {
+    return (void*)cast(CALL_SITE, (uintptr_t)address, alignment);
+}
 
 #define HOOKS(prefix, size) \
     void prefix##read##size(void* address) { check(CALL_SITE, address, size, READ); } \
@@ -70,7 +72,9 @@ void* __tsan_memset(void* to, int byte, size_t size) {
     return memset(to, byte, size);
 }
 
-void __sanitizer_cov_trace_pc() { enter_basic_block(CALL_SITE); }
+void __sanitizer_cov_trace_pc() {
+    if (current) enter_basic_block(CALL_SITE);  // g++ also calls it while the library loads
+}
 
 // The index is passed as bits of a type that the description names; its low half is right for any sane one.
 void __ubsan_handle_out_of_bounds(void*, uintptr_t index) {

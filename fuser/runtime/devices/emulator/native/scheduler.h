@@ -54,8 +54,8 @@ inline void resume(Thread& thread) {
 const Thread* absentee(const Thread& thread, const Thread* warp, unsigned lanes) {
     for (unsigned lane = 0; lane < lanes; lane++) {
         const Thread& other = warp[lane];
-        if (thread.mask >> lane & 1
-            && (other.state != Thread::AT_SHUFFLE || other.mask != thread.mask || compare(other.position, thread.position)))
+        if (!(thread.mask >> lane & 1)) continue;
+        if (other.state != Thread::AT_SHUFFLE || other.mask != thread.mask || compare(other.position, thread.position))
             return &other;
     }
     return nullptr;

@@ -132,7 +132,7 @@ inline void track(Frame site, const Step& step) {
         if (buffer.kind == INPUT && written)
             collide(site, step, cell, written, WRITE, "{access} {place}, an input that is overwritten when {rival}");
         if (buffer.kind == SHARED ? written < block_start : buffer.kind == OUTPUT && !written)
-            fail(site, step, "{access} {place}, which is unwritten: nothing writes it, or the write is in a race with this read");
+            fail(site, step, "{access} {place}, which is unwritten, or whose write is in a race with this read");
         remember(visits[cell], step);
     }
 }
