@@ -1,0 +1,200 @@
+"""How CUDA C++ spells dtypes, constants and primitives, and the device helpers that those spellings need."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fuser.ir.operations import Constant, DType
+
+_TYPES = {
+    "bool": "bool",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long long",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned",
+    "uint64": "unsigned long long",
+    "float32": "float",
+    "float64": "double",
+}
+_SUFFIXES = {"int32": "", "int64": "LL", "uint32": "u", "uint64": "ULL", "float32": "f", "float64": ""}
+
+
+class _Spelling(NamedTuple):
+    """By the kind of the last operand; an empty one is the same as the one before. `{f}` is the "f" of `expf`.
+
+    No operand appears twice, since it may be a whole expression.
+    """
+
+    floats: str
+    integers: str = ""
+    bools: str = ""
+
+
+def _library(name: str, arity: int = 1, integers: str = "") -> _Spelling:
+    return _Spelling(f"{name}{{f}}({', '.join(['{}'] * arity)})", integers)
+
+
+_SPELLINGS = {
+    "abs": _Spelling("fabs{f}({})", "fuser::magnitude({})", "{}"),
+    "acos": _library("acos"),
+    "acosh": _library("acosh"),
+    "add": _Spelling("{} + {}", "fuser::add({}, {})", "{} || {}"),
+    "asin": _library("asin"),
+    "asinh": _library("asinh"),
+    "atan": _library("atan"),
+    "atan2": _library("atan2", 2),
+    "atanh": _library("atanh"),
+    "bitwise_and": _Spelling("", "{} & {}", "{} && {}"),
+    "bitwise_invert": _Spelling("", "~{}", "!{}"),
+    "bitwise_left_shift": _Spelling("", "fuser::shift_left({}, {})"),
+    "bitwise_or": _Spelling("", "{} | {}", "{} || {}"),
+    "bitwise_right_shift": _Spelling("", "fuser::shift_right({}, {})"),
+    "bitwise_xor": _Spelling("", "{} ^ {}", "{} != {}"),
+    "ceil": _library("ceil", integers="{}"),
+    "copysign": _library("copysign", 2),
+    "cos": _library("cos"),
+    "cosh": _library("cosh"),
+    "cube": _Spelling("fuser::cube({})"),
+    "divide": _Spelling("{} / {}"),
+    "equal": _Spelling("{} == {}"),
+    "erf": _library("erf"),
+    "exp": _library("exp"),
+    "expm1": _library("expm1"),
+    "floor": _library("floor", integers="{}"),
+    "floor_divide": _Spelling("fuser::float_floor_divide({}, {})", "fuser::floor_divide({}, {})"),
+    "greater": _Spelling("{} > {}"),
+    "greater_equal": _Spelling("{} >= {}"),
+    "hypot": _library("hypot", 2),
+    "isfinite": _Spelling("(bool)isfinite({})", "true"),
+    "isinf": _Spelling("(bool)isinf({})", "false"),
+    "isnan": _Spelling("(bool)isnan({})", "false"),
+    "less": _Spelling("{} < {}"),
+    "less_equal": _Spelling("{} <= {}"),
+    "log": _library("log"),
+    "log10": _library("log10"),
+    "log1p": _library("log1p"),
+    "log2": _library("log2"),
+    "logaddexp": _Spelling("fuser::logaddexp({}, {})"),
+    "logical_and": _Spelling("{} && {}"),
+    "logical_not": _Spelling("!{}"),
+    "logical_or": _Spelling("{} || {}"),
+    "logical_xor": _Spelling("{} != {}"),
+    "maximum": _Spelling("fuser::maximum({}, {})", bools="{} || {}"),
+    "minimum": _Spelling("fuser::minimum({}, {})", bools="{} && {}"),
+    "multiply": _Spelling("{} * {}", "fuser::multiply({}, {})", "{} && {}"),
+    "negative": _Spelling("-{}", "fuser::negative({})"),
+    "nextafter": _library("nextafter", 2),
+    "not_equal": _Spelling("{} != {}"),
+    "positive": _Spelling("{}"),
+    "pow": _library("pow", 2, integers="fuser::power({}, {})"),
+    "reciprocal": _Spelling("1.0{f} / {}", "fuser::reciprocal({})"),
+    "remainder": _Spelling("fuser::float_modulo({}, {})", "fuser::modulo({}, {})"),
+    "round": _library("rint", integers="{}"),
+    "rsqrt": _library("rsqrt"),
+    "sign": _Spelling("fuser::sign({})"),
+    "signbit": _Spelling("(bool)signbit({})"),
+    "sin": _library("sin"),
+    "sinh": _library("sinh"),
+    "sqrt": _library("sqrt"),
+    "square": _Spelling("fuser::square({})"),
+    "subtract": _Spelling("{} - {}", "fuser::subtract({}, {})"),
+    "tan": _library("tan"),
+    "tanh": _library("tanh"),
+    "trunc": _library("trunc", integers="{}"),
+    "where": _Spelling("{} ? {} : {}"),
+}
+
+
+def c_type(dtype: DType) -> str:
+    return _TYPES[dtype.name]
+
+
+def literal(constant: Constant) -> str:
+    """An expression of exactly the constant's type and value."""
+    dtype, value = constant.dtype, constant.value
+    if dtype.kind == "b":
+        return "true" if value else "false"
+    if dtype.name not in _SUFFIXES:
+        return f"({c_type(dtype)}){value}"
+    suffix = _SUFFIXES[dtype.name]
+    if not np.isfinite(value):
+        bits = f"{int(value.view(f'u{dtype.itemsize}')):#x}"
+        call = f"__uint_as_float({bits}u)" if dtype.itemsize == 4 else f"__longlong_as_double({bits}ULL)"
+        return f"{call}/*{value}*/"
+    if dtype.kind == "i" and value == np.iinfo(dtype).min:  # a literal is a minus sign before a number that must fit
+        return f"({value + 1}{suffix} - 1)"
+    if dtype.kind == "f":  # the fewest digits that give this value back, whatever NumPy's print options are
+        return f"{float(np.format_float_scientific(value))!r}{suffix}"
+    return f"{value}{suffix}"
+
+
+def spell(primitive: str, dtypes: Sequence[DType], result_dtype: DType, args: Sequence[str]) -> str:
+    """An expression of exactly the result's type. Each argument has its type in `dtypes`, and binds tightly."""
+    dtype = dtypes[-1]
+    if primitive == "astype":
+        return _cast(args[0], dtype, result_dtype)
+    floats, integers, bools = _SPELLINGS[primitive]
+    form = floats if dtype.kind == "f" else (bools if dtype.kind == "b" else "") or integers or floats
+    if {operand.kind for operand in dtypes} == {"i", "u"}:  # only comparisons mix them
+        args = [f"fuser::compare({', '.join(args)})", "0"]
+    if form == "-{}" and args[0].startswith("-"):
+        args = [f"({args[0]})"]
+    text = form.format(*args, f="f" if dtype.name == "float32" else "")
+    widened = primitive.startswith("bitwise") and "fuser::" not in form and _is_narrow(result_dtype)
+    return f"({c_type(result_dtype)})({text})" if widened else text
+
+
+def _is_narrow(dtype: DType) -> bool:
+    """Whether C++ computes with it as an int."""
+    return dtype.kind in "iu" and dtype.itemsize < 4
+
+
+def _cast(text: str, source: DType, target: DType) -> str:
+    if source == target:
+        return text
+    if target.kind == "b":
+        return f"{text} != 0"
+    # By way of int, a float that is out of a narrow range wraps on every device, as it does in NumPy.
+    return f"({c_type(target)}){'(int)' if source.kind == 'f' and _is_narrow(target) else ''}{text}"
+
+
+def prelude(body: str) -> str:
+    """The definitions from `include/*.cuh` that the body needs, each after those that it needs itself."""
+    definitions = _definitions()
+    seen: set[str] = set()
+    needed: list[str] = []
+
+    def visit(text: str) -> None:
+        for name in re.findall(r"\bfuser::(\w+)", text):
+            for definition in definitions.get(name, ()):
+                if definition not in seen:
+                    seen.add(definition)
+                    visit(definition)
+                    needed.append(definition)
+
+    visit(body)
+    return "\n\n".join(["namespace fuser {", *needed, "}  // namespace fuser\n"]) if needed else ""
+
+
+@functools.cache
+def _definitions() -> dict[str, list[str]]:
+    """The headers' paragraphs, under each name that stands in them unqualified and outside all brackets."""
+    found: dict[str, list[str]] = {}
+    for header in sorted(Path(__file__).with_name("include").glob("*.cuh")):
+        inside = header.read_text(encoding="utf-8").partition("namespace fuser {")[2].rpartition("}")[0]
+        for definition in re.split(r"\n\s*\n", inside.strip()):
+            outline, count = re.sub(r"//.*|fuser::\w+", " ", definition), 1
+            while count:
+                outline, count = re.subn(r"\([^(){}]*\)|\{[^(){}]*\}", " ", outline)
+            for name in set(re.findall(r"\w+", outline)):
+                found.setdefault(name, []).append(definition)
+    return found

@@ -1,0 +1,125 @@
+// NumPy's results for the primitives that C++ lacks, or defines otherwise.
+
+namespace fuser {
+
+// Signed overflow is undefined, so integers wrap by way of unsigned ones. The compiler drops the unused high bits.
+template <class T> __device__ inline T add(T a, T b) { return (T)((unsigned long long)a + (unsigned long long)b); }
+
+template <class T> __device__ inline T subtract(T a, T b) { return (T)((unsigned long long)a - (unsigned long long)b); }
+
+template <class T> __device__ inline T multiply(T a, T b) { return (T)((unsigned long long)a * (unsigned long long)b); }
+__device__ inline float multiply(float a, float b) { return a * b; }
+__device__ inline double multiply(double a, double b) { return a * b; }
+
+template <class T> __device__ inline T negative(T x) { return fuser::subtract((T)0, x); }
+
+template <class T> __device__ inline T square(T x) { return fuser::multiply(x, x); }
+
+template <class T> __device__ inline T cube(T x) { return fuser::multiply(fuser::square(x), x); }
+
+template <class T> constexpr bool is_signed = (T)-1 < (T)1;
+
+template <class T> __device__ inline bool is_negative(T x) {
+    if constexpr (fuser::is_signed<T>) return x < 0;
+    else return false;
+}
+
+template <class T> __device__ inline T magnitude(T x) { return fuser::is_negative(x) ? fuser::negative(x) : x; }
+
+template <class T> __device__ inline T sign(T x) { return x > 0 ? (T)1 : x == 0 ? (T)0 : x == x ? (T)-1 : x; }
+
+// NaN wins, and 0.0 is above -0.0, so the order of the operands never shows.
+template <class T> __device__ inline T maximum(T a, T b) { return a > b ? a : b; }
+__device__ inline double maximum(double a, double b) { return a > b || a != a || (a == b && signbit(b)) ? a : b; }
+__device__ inline float maximum(float a, float b) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a > b || a != a || (a == b && signbit(b)) ? a : b;
+#endif
+}
+
+// NaN wins, and -0.0 is below 0.0, so the order of the operands never shows.
+template <class T> __device__ inline T minimum(T a, T b) { return a < b ? a : b; }
+__device__ inline double minimum(double a, double b) { return a < b || a != a || (a == b && signbit(a)) ? a : b; }
+__device__ inline float minimum(float a, float b) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a < b || a != a || (a == b && signbit(a)) ? a : b;
+#endif
+}
+
+// The sign of a - b. C++ would convert the signed operand to unsigned.
+__device__ inline int compare(long long a, unsigned long long b) {
+    return a < 0 || (unsigned long long)a < b ? -1 : (unsigned long long)a > b;
+}
+__device__ inline int compare(unsigned long long a, long long b) { return -fuser::compare(b, a); }
+
+// Whether C's quotient, which rounds towards 0 and left this remainder, is above the floor.
+template <class T> __device__ inline bool rounded_up(T rest, T divisor) {
+    return rest != 0 && fuser::is_negative(rest) != fuser::is_negative(divisor);
+}
+
+// Dividing by 0, or the lowest value by -1, would trap on a CPU.
+template <class T> __device__ inline T floor_divide(T a, T b) {
+    if (b == 0) return 0;
+    if (fuser::is_signed<T> && b == (T)-1) return fuser::negative(a);
+    return (T)(a / b - fuser::rounded_up((T)(a % b), b));
+}
+
+// The remainder has the divisor's sign.
+template <class T> __device__ inline T modulo(T a, T b) {
+    if (b == 0 || (fuser::is_signed<T> && b == (T)-1)) return 0;
+    T rest = (T)(a % b);
+    return fuser::rounded_up(rest, b) ? (T)(rest + b) : rest;
+}
+
+// floor(a / b) would be one too high where the division rounds up to a whole number.
+template <class T> __device__ inline T float_floor_divide(T a, T b) {
+    if (b == 0) return a / b;
+    T rest = fmod(a, b);
+    T nearly_whole = (a - rest) / b - (T)fuser::rounded_up(rest, b);
+    if (nearly_whole == 0) return copysign((T)0, a / b);
+    T below = floor(nearly_whole);
+    return nearly_whole - below > (T)0.5 ? below + 1 : below;
+}
+
+// The remainder has the divisor's sign, also where it is 0.
+template <class T> __device__ inline T float_modulo(T a, T b) {
+    T rest = fmod(a, b);
+    return fuser::rounded_up(rest, b) ? rest + b : rest == 0 ? copysign((T)0, b) : rest;
+}
+
+// 1 / x rounded towards 0, and 0 for 0.
+template <class T> __device__ inline T reciprocal(T x) { return fuser::magnitude(x) == 1 ? x : (T)0; }
+
+// A negative power is rounded towards 0.
+template <class T> __device__ inline T power(T base, T exponent) {
+    T result = 1;
+    if (fuser::is_negative(exponent)) base = fuser::reciprocal(base);
+    for (unsigned long long bits = exponent; bits; bits >>= 1) {
+        if (bits & 1) result = fuser::multiply(result, base);
+        base = fuser::square(base);
+    }
+    return result;
+}
+
+// A count that is negative, or not below the width, shifts every bit out.
+template <class T> __device__ inline T shift_left(T x, T count) {
+    return (unsigned long long)count < 8 * sizeof(T) ? (T)((unsigned long long)x << count) : (T)0;
+}
+
+// A count that is negative, or not below the width, leaves only the sign.
+template <class T> __device__ inline T shift_right(T x, T count) {
+    return (unsigned long long)count < 8 * sizeof(T) ? (T)(x >> count) : (T)-fuser::is_negative(x);
+}
+
+// Equal infinities have no difference to take.
+template <class T> __device__ inline T logaddexp(T a, T b) {
+    return fuser::maximum(a, b) + log1p(exp(a == b ? (T)0 : -fabs(a - b)));
+}
+
+}  // namespace fuser

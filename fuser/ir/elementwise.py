@@ -1,0 +1,181 @@
+"""Apply a primitive to tensors and numbers, with NumPy 2's promotion and broadcasting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuser.errors import DefinitionError
+from fuser.ir import movement
+from fuser.ir.arguments import as_size, check_same_fusion
+from fuser.ir.domain import Domain, axis_of
+from fuser.ir.dtypes import INT64, as_dtype, extremes
+from fuser.ir.integers import Expr, Index
+from fuser.ir.operations import Constant, DType, Elementwise, Iota, Operand
+from fuser.ir.primitives import COMPARISONS, PRIMITIVES, Promotable
+from fuser.ir.tensor import TensorView
+
+Number: TypeAlias = "bool | int | float | np.generic"
+Value: TypeAlias = "TensorView | Expr | Number"
+
+# NumPy too takes sqrt for a power of 0.5, so -0.0 and -inf give what they give there.
+_POWERS = {-1: "reciprocal", 0.5: "sqrt", 1: "positive", 2: "square", 3: "cube"}
+
+
+def apply(primitive: str, *operands: object, keep_weak: bool = False) -> TensorView:
+    """The primitive of the operands. With `keep_weak`, as in Python's operators, weak ones give a weak result."""
+    first = first_tensor(primitive, operands)
+    with first.fusion.defining():
+        values = [_checked(primitive, first, operand) for operand in operands]
+        if primitive in COMPARISONS:
+            values = [_comparable(value, other) for value, other in zip(values, reversed(values), strict=True)]
+        *dtypes, dtype = _promote(primitive, first, values)
+        ready = [_operand(first, value, cast) for value, cast in zip(values, dtypes, strict=True)]
+        if primitive == "pow" and isinstance(exponent := ready[1], Constant):
+            if dtype.kind == "i" and exponent.value < 0:
+                raise DefinitionError(f"{first.mention} holds integers, which have no negative powers; cast it first")
+            if exponent.value.item() in _POWERS:
+                primitive, ready, dtypes = _POWERS[exponent.value.item()], ready[:1], dtypes[:1]
+        return _define(primitive, first, ready, dtypes, dtype, keep_weak and all(map(_is_weak, values)))
+
+
+def cast(x: TensorView, dtype: DType) -> TensorView:
+    return _define("astype", x, [x], [x.dtype], dtype, weak=False)
+
+
+def iota(like: TensorView, value: Index, shape: Sequence[Index]) -> TensorView:
+    """An int64 tensor in the fusion of `like`, from an expression in sizes and its own coordinates."""
+    return like.fusion.define(Iota(value), Domain.of(map(axis_of, shape)), INT64)
+
+
+def size_scalar(like: TensorView, size: Index) -> TensorView:
+    """A size as a value, which promotes like a Python int."""
+    return like.fusion.define(Iota(size), Domain.of(()), INT64, is_scalar=True, weak=True)
+
+
+def constant(beside: TensorView, number: Any, dtype: DType) -> Constant:
+    try:
+        with np.errstate(all="ignore"):
+            return Constant.of(number, dtype)
+    except (OverflowError, ValueError):
+        raise DefinitionError(
+            f"{number} does not fit in {dtype}, its dtype beside {beside.mention}; widen the tensor with ops.astype"
+        ) from None
+
+
+def first_tensor(call: str, operands: Sequence[object]) -> TensorView:
+    """The first tensor among the operands, once all of them are known to be in one fusion."""
+    tensors = [operand for operand in operands if isinstance(operand, TensorView)]
+    if not tensors:
+        given = ", ".join("a size" if isinstance(o, Expr) else type(o).__name__ for o in operands)
+        raise DefinitionError(
+            f"{call} needs a tensor, not just {given}; declare one with Fusion.input or Fusion.scalar"
+        )
+    check_same_fusion(call, tensors[0], tensors)
+    return tensors[0]
+
+
+def with_rank(x: TensorView, rank: int) -> TensorView:
+    return x if x.ndim >= rank else movement.expand(x, range(rank - x.ndim))
+
+
+def common_shape(tensors: Sequence[TensorView], skip: int | None = None) -> list[Index]:
+    """The shape that the tensors broadcast to. Along the axis `skip` it is the first one's."""
+    rank = max((tensor.ndim for tensor in tensors), default=0)
+    shape: list[Index] = []
+    for axis in range(-rank, 0):
+        full = [t for t in tensors if t.ndim >= -axis and t.shape[axis] != 1]
+        if axis + rank == skip:
+            full = list(tensors[:1])
+        for other in full[1:]:
+            one = full[0]
+            if one.shape[axis] != other.shape[axis]:
+                one.fusion.sizes.require_equal(
+                    one.shape[axis],
+                    other.shape[axis],
+                    f"axis {one.ndim + axis} of {one.mention}, of shape {one.shape}, must match axis "
+                    f"{other.ndim + axis} of {other.mention}, of shape {other.shape}; "
+                    "only an axis declared as 1 broadcasts",
+                )
+        shape.append(min((t.shape[axis] for t in full), key=lambda extent: isinstance(extent, Expr), default=1))
+    return shape
+
+
+def _define(
+    primitive: str, first: TensorView, operands: Sequence[Operand], dtypes: Sequence[DType], dtype: DType, weak: bool
+) -> TensorView:
+    arrays = dict.fromkeys(o for o in operands if isinstance(o, TensorView) and not o.is_scalar)
+    shape = common_shape(list(arrays))
+    ranked: dict[Operand, Operand] = {array: with_rank(array, len(shape)) for array in arrays}
+    operation = Elementwise(primitive, tuple(ranked.get(operand, operand) for operand in operands), tuple(dtypes))
+    return first.fusion.define(operation, Domain.of(map(axis_of, shape)), dtype, is_scalar=not arrays, weak=weak)
+
+
+def _checked(primitive: str, first: TensorView, operand: object) -> Value:
+    if isinstance(operand, np.generic | np.ndarray) and operand.ndim == 0:
+        number: np.generic = as_dtype(operand.dtype).type(operand)
+        return number
+    if isinstance(operand, Expr):
+        return as_size(first, operand, f"an operand in {primitive}")
+    if isinstance(operand, TensorView | int | float):
+        return operand
+    cure = "use a real number" if isinstance(operand, complex) else "declare arrays with Fusion.input"
+    raise DefinitionError(
+        f"{primitive} of {first.mention} takes tensors and numbers, not {type(operand).__name__}; {cure}"
+    )
+
+
+def _is_weak(value: Value) -> bool:
+    return value.weak if isinstance(value, TensorView) else not isinstance(value, np.generic)
+
+
+def _promotable(value: Value) -> Promotable:
+    if isinstance(value, TensorView):
+        return {"i": int, "f": float}.get(value.dtype.kind, value.dtype) if value.weak else value.dtype
+    if isinstance(value, np.generic | bool):
+        return np.dtype(type(value))
+    return float if isinstance(value, float) else int
+
+
+def _comparable(value: Value, other: Value) -> Value:
+    """An int beyond the other operand's range compares with all its values as an infinity does."""
+    if isinstance(value, int) and isinstance(other, TensorView) and other.dtype.kind in "iu":
+        lowest, highest = extremes(other.dtype)
+        if not lowest <= value <= highest:
+            return np.float32(math.inf if value > 0 else -math.inf)
+    return value
+
+
+def _promote(primitive: str, first: TensorView, values: Sequence[Value]) -> Sequence[DType]:
+    given = [_promotable(value) for value in values]
+    if all(isinstance(kind, type) for kind in given):
+        given = [np.dtype(kind) for kind in given]
+    elif primitive in COMPARISONS and all(np.dtype(kind).kind in "iu" for kind in given):
+        # An int that is known only at the call may not fit the other operand's dtype, so it keeps all its bits.
+        given = [INT64 if k is int and not isinstance(v, int) else k for k, v in zip(given, values, strict=True)]
+    try:
+        return PRIMITIVES[primitive].promote(given)
+    except TypeError:
+        kinds = " and ".join(f"a Python {kind.__name__}" if isinstance(kind, type) else str(kind) for kind in given)
+        logic = "use ^ or ~ for logic, or " if primitive in ("subtract", "negative") else ""
+        raise DefinitionError(
+            f"{primitive} of {first.mention} is not defined for {kinds}; {logic}cast with ops.astype"
+        ) from None
+
+
+def _operand(first: TensorView, value: Value, dtype: DType) -> Operand:
+    if isinstance(value, TensorView):
+        return value
+    if not isinstance(value, Expr):
+        return constant(first, value, dtype)
+    if dtype.kind in "iu" and dtype != INT64:
+        lowest, highest = extremes(dtype)
+        complaint = (
+            f"the size {value} must fit in {dtype}, its dtype beside {first.mention}; widen that with ops.astype"
+        )
+        first.fusion.sizes.require_at_least(value, lowest, complaint)
+        first.fusion.sizes.require_at_least(highest, value, complaint)
+    return size_scalar(first, value)

@@ -1,0 +1,140 @@
+"""The one table of element-wise primitives: how each promotes, what it gives on the host, and what it costs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuser.ir.dtypes import BOOL, as_dtype, floating
+from fuser.ir.operations import DType
+
+Promotable: TypeAlias = "DType | type[int] | type[float]"  # a Python type stands for a weak number
+Promotion: TypeAlias = Callable[[Sequence[Promotable]], Sequence[DType]]
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """`promote` gives the dtypes that the operands are cast to, then the result's; or raises TypeError."""
+
+    arity: int
+    promote: Promotion
+    function: Callable[..., Any]
+    cost: int  # roughly, the instructions for one float32 element on a GPU
+
+    def evaluate(self, *operands: Any) -> Any:
+        """The value for NumPy scalars that are already promoted. Like a kernel, it neither warns nor raises."""
+        with np.errstate(all="ignore"):
+            return self.function(*operands)
+
+
+def _like(ufunc: np.ufunc) -> Promotion:
+    def promote(operands: Sequence[Promotable]) -> Sequence[DType]:
+        resolved = ufunc.resolve_dtypes((*operands, None))
+        return [as_dtype(floating(dtype) if dtype.kind == "f" else dtype) for dtype in resolved]
+
+    return promote
+
+
+def _unchanged(operands: Sequence[Promotable]) -> Sequence[DType]:
+    return [np.dtype(operands[0])] * 2
+
+
+def _truth(operands: Sequence[Promotable]) -> Sequence[DType]:
+    return [BOOL] * (len(operands) + 1)
+
+
+def _choice(operands: Sequence[Promotable]) -> Sequence[DType]:
+    common = np.result_type(*(operand(0) if isinstance(operand, type) else operand for operand in operands[1:]))
+    return BOOL, common, common, common
+
+
+def _pow(base: Any, exponent: Any) -> Any:
+    """Where NumPy raises, for a negative power of an integer, this is the true value rounded towards 0."""
+    if exponent.dtype.kind == "i" and exponent < 0:
+        return np.power(base, exponent & 1) if base in (1, -1) else base * 0
+    return np.power(base, exponent)
+
+
+def _reciprocal(x: Any) -> Any:
+    return x if x.dtype.kind != "f" and x == 0 else np.reciprocal(x)
+
+
+def _ufunc(ufunc: np.ufunc, cost: int, promote: Promotion | None = None) -> Primitive:
+    return Primitive(ufunc.nin, promote or _like(ufunc), ufunc, cost)
+
+
+PRIMITIVES: dict[str, Primitive] = {
+    "abs": _ufunc(np.absolute, 1),
+    "acos": _ufunc(np.arccos, 25),
+    "acosh": _ufunc(np.arccosh, 45),
+    "add": _ufunc(np.add, 1),
+    "asin": _ufunc(np.arcsin, 25),
+    "asinh": _ufunc(np.arcsinh, 45),
+    "astype": Primitive(1, _unchanged, lambda x: x, 1),  # the cast to the tensor's own dtype does the work
+    "atan": _ufunc(np.arctan, 20),
+    "atan2": _ufunc(np.arctan2, 45),
+    "atanh": _ufunc(np.arctanh, 35),
+    "bitwise_and": _ufunc(np.bitwise_and, 1),
+    "bitwise_invert": _ufunc(np.invert, 1),
+    "bitwise_left_shift": _ufunc(np.left_shift, 2),
+    "bitwise_or": _ufunc(np.bitwise_or, 1),
+    "bitwise_right_shift": _ufunc(np.right_shift, 2),
+    "bitwise_xor": _ufunc(np.bitwise_xor, 1),
+    "ceil": Primitive(1, _unchanged, np.ceil, 1),
+    "copysign": _ufunc(np.copysign, 1),
+    "cos": _ufunc(np.cos, 25),
+    "cosh": _ufunc(np.cosh, 15),
+    "cube": Primitive(1, _like(np.square), lambda x: x * x * x, 2),
+    "divide": _ufunc(np.divide, 10),
+    "equal": _ufunc(np.equal, 1),
+    "erf": Primitive(1, _like(np.exp), lambda x: x.dtype.type(math.erf(x)), 25),
+    "exp": _ufunc(np.exp, 8),
+    "expm1": _ufunc(np.expm1, 25),
+    "floor": Primitive(1, _unchanged, np.floor, 1),
+    "floor_divide": _ufunc(np.floor_divide, 60),
+    "greater": _ufunc(np.greater, 1),
+    "greater_equal": _ufunc(np.greater_equal, 1),
+    "hypot": _ufunc(np.hypot, 25),
+    "isfinite": _ufunc(np.isfinite, 1),
+    "isinf": _ufunc(np.isinf, 1),
+    "isnan": _ufunc(np.isnan, 1),
+    "less": _ufunc(np.less, 1),
+    "less_equal": _ufunc(np.less_equal, 1),
+    "log": _ufunc(np.log, 25),
+    "log10": _ufunc(np.log10, 25),
+    "log1p": _ufunc(np.log1p, 25),
+    "log2": _ufunc(np.log2, 25),
+    "logaddexp": _ufunc(np.logaddexp, 40),
+    "logical_and": _ufunc(np.logical_and, 1, _truth),
+    "logical_not": _ufunc(np.logical_not, 1, _truth),
+    "logical_or": _ufunc(np.logical_or, 1, _truth),
+    "logical_xor": _ufunc(np.logical_xor, 1, _truth),
+    "maximum": _ufunc(np.maximum, 1),
+    "minimum": _ufunc(np.minimum, 1),
+    "multiply": _ufunc(np.multiply, 1),
+    "negative": _ufunc(np.negative, 1),
+    "nextafter": _ufunc(np.nextafter, 15),
+    "not_equal": _ufunc(np.not_equal, 1),
+    "positive": _ufunc(np.positive, 0),
+    "pow": Primitive(2, _like(np.power), _pow, 70),
+    "reciprocal": Primitive(1, _like(np.reciprocal), _reciprocal, 8),
+    "remainder": _ufunc(np.remainder, 45),
+    "round": Primitive(1, _unchanged, np.round, 1),
+    "rsqrt": Primitive(1, _like(np.sqrt), lambda x: x.dtype.type(1 / np.sqrt(np.float64(x))), 4),
+    "sign": _ufunc(np.sign, 3),
+    "signbit": _ufunc(np.signbit, 1),
+    "sin": _ufunc(np.sin, 25),
+    "sinh": _ufunc(np.sinh, 25),
+    "sqrt": _ufunc(np.sqrt, 8),
+    "square": _ufunc(np.square, 1),
+    "subtract": _ufunc(np.subtract, 1),
+    "tan": _ufunc(np.tan, 30),
+    "tanh": _ufunc(np.tanh, 16),
+    "trunc": Primitive(1, _unchanged, np.trunc, 1),
+    "where": Primitive(3, _choice, lambda condition, yes, no: yes if condition else no, 1),
+}
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
