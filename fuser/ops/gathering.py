@@ -1,0 +1,84 @@
+"""Operations that read an axis in another order: reversed, repeated, or at the places that a tensor gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fuser.errors import DefinitionError
+from fuser.ir import movement
+from fuser.ir.arguments import as_axes, as_axis, as_count, as_tensor, check_same_fusion, listed, on_tensor
+from fuser.ir.domain import Domain, axis_of
+from fuser.ir.elementwise import common_shape, with_rank
+from fuser.ir.indexing import Window, remap, windowed
+from fuser.ir.integers import Index
+from fuser.ir.operations import Lookup, Read, coordinate, looked_up
+from fuser.ir.tensor import TensorView
+
+
+@on_tensor
+def flip(x: TensorView, /, *, axis: int | Sequence[int] | None = None) -> TensorView:
+    """Reverse these axes, or all."""
+    sizes = {place: x.shape[place] for place in as_axes(x, axis)}
+    return windowed("flip", x, {place: Window(size - 1, size, -1) for place, size in sizes.items() if size != 1})
+
+
+@on_tensor
+def repeat(x: TensorView, repeats: Index, /, *, axis: int | None = None) -> TensorView:
+    """Give each element along an axis `repeats` times in a row. With no axis, in the flattened tensor."""
+    count = as_count(x, repeats, "the number of repeats")
+    x, axis = _along(x, axis)
+    return remap("repeat", x, {} if count == 1 else {axis: (coordinate(axis) // count, x.shape[axis] * count)})
+
+
+@on_tensor
+def tile(x: TensorView, repetitions: Sequence[Index], /) -> TensorView:
+    """Lay copies of the tensor side by side, so many along each of the last axes."""
+    counts = [as_count(x, entry, "a number of repetitions") for entry in listed(repetitions)]
+    x = with_rank(x, len(counts))
+    tiled = {axis: count for axis, count in enumerate(counts, x.ndim - len(counts)) if count != 1}
+    return remap("tile", x, {a: (coordinate(a) % x.shape[a], x.shape[a] * count) for a, count in tiled.items()})
+
+
+@on_tensor
+def take(x: TensorView, indices: TensorView, /, *, axis: int | None = None) -> TensorView:
+    """Replace an axis by those of `indices`, which say where to read it. With no axis, in the flattened tensor."""
+    _check_indices("take", x, indices)
+    x, axis = _along(x, axis)
+    shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
+    others = [*range(axis), *range(axis + indices.ndim, len(shape))]
+    ranked = movement.expand(indices, others) if others or indices.is_scalar else indices
+    return _gather(x, ranked, axis, shape, others)
+
+
+@on_tensor
+def take_along_axis(x: TensorView, indices: TensorView, /, *, axis: int = -1) -> TensorView:
+    """Read each line along the axis at the places in its own line of `indices`. The other axes broadcast."""
+    _check_indices("take_along_axis", x, indices)
+    axis = as_axis(x, axis)
+    if indices.ndim != x.ndim:
+        raise DefinitionError(
+            f"take_along_axis needs as many axes in {indices.mention}, of shape {indices.shape}, as in {x.mention}, "
+            f"of shape {x.shape}; add some with ops.expand_dims"
+        )
+    return _gather(x, indices, axis, common_shape([indices, x], skip=axis), [a for a in range(x.ndim) if a != axis])
+
+
+def _along(x: TensorView, axis: int | None) -> tuple[TensorView, int]:
+    if axis is None:
+        return x if x.ndim == 1 else x.view(-1), 0
+    return x, as_axis(x, axis)
+
+
+def _check_indices(call: str, x: TensorView, indices: TensorView) -> None:
+    check_same_fusion(call, x, [as_tensor(indices, f"{call}, for its indices,")])
+    if indices.dtype.kind not in "iu":
+        raise DefinitionError(f"{call} needs integers, but {indices.mention} holds {indices.dtype}; use ops.astype")
+
+
+def _gather(x: TensorView, indices: TensorView, axis: int, shape: Sequence[Index], others: Sequence[int]) -> TensorView:
+    """`others` holds the places in the result of the axes of `x` but `axis`."""
+    pairs = tuple(zip((a for a in range(x.ndim) if a != axis), others, strict=True))
+    index = [coordinate(place) for place in others]
+    index.insert(axis, looked_up(0))
+    read = Read("take", x, tuple(index), pairs, lookups=(Lookup(indices, x.shape[axis]),))
+    return x.fusion.define(read, Domain.of(map(axis_of, shape)), x.dtype)
