@@ -125,8 +125,8 @@ def _window(x: TensorView, axis: int, entry: slice) -> Window:
         return (value, backward) if step > 0 else (-1 - value, not backward)
 
     (start, start_backward), (stop, stop_backward) = bound(entry.start, False), bound(entry.stop, True)
-    if isinstance(size, Expr) and start_backward == stop_backward and stop - start == 1:
-        # One element is a broadcast axis, as it is on a static size, so it has to be there.
+    if start_backward == stop_backward and stop - start == 1 and not is_less(size, -start if start_backward else stop):
+        # One element is a broadcast axis on a symbolic size too, so it has to be there.
         single = (start, start_backward) if step > 0 else (-1 - start, not start_backward)
         return Window(_element(x, axis, *single), 1)
     # A start past the end, or a stop before the front, needs no clamp: the extent is then 0.

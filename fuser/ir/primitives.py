@@ -56,7 +56,16 @@ def _pow(base: Any, exponent: Any) -> Any:
     """Where NumPy raises, for a negative power of an integer, this is the true value rounded towards 0."""
     if exponent.dtype.kind == "i" and exponent < 0:
         return np.power(base, exponent & 1) if base in (1, -1) else base * 0
-    return np.power(base, exponent)
+    return np.power(base, [exponent] * 2)[0]  # for a lone 0.5 NumPy would take sqrt, where a kernel takes pow
+
+
+def _maximum(a: Any, b: Any) -> Any:
+    """NumPy leaves it to the platform whether 0.0 is above -0.0."""
+    return (b if np.signbit(a) else a) if a == b else np.maximum(a, b)
+
+
+def _minimum(a: Any, b: Any) -> Any:
+    return (a if np.signbit(a) else b) if a == b else np.minimum(a, b)
 
 
 def _reciprocal(x: Any) -> Any:
@@ -113,8 +122,8 @@ PRIMITIVES: dict[str, Primitive] = {
     "logical_not": _ufunc(np.logical_not, 1, _truth),
     "logical_or": _ufunc(np.logical_or, 1, _truth),
     "logical_xor": _ufunc(np.logical_xor, 1, _truth),
-    "maximum": _ufunc(np.maximum, 1),
-    "minimum": _ufunc(np.minimum, 1),
+    "maximum": Primitive(2, _like(np.maximum), _maximum, 1),
+    "minimum": Primitive(2, _like(np.minimum), _minimum, 1),
     "multiply": _ufunc(np.multiply, 1),
     "negative": _ufunc(np.negative, 1),
     "nextafter": _ufunc(np.nextafter, 15),

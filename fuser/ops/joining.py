@@ -14,7 +14,7 @@ from fuser.ir.elementwise import Number, apply, cast, constant, first_tensor, io
 from fuser.ir.indexing import Window, remap, windowed
 from fuser.ir.integers import Index, total
 from fuser.ir.operations import Constant, coordinate
-from fuser.ir.simplify import Condition, is_less
+from fuser.ir.simplify import Condition, divide, is_less
 from fuser.ir.tensor import TensorView
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -63,7 +63,7 @@ def roll(x: TensorView, /, shift: Index | Sequence[Index], *, axis: int | Sequen
     for place in dict.fromkeys(axes):
         size, steps = x.shape[place], total(steps for moved, steps in moves if moved == place)
         # Two windows, since an index modulo a symbolic size would be a division for each element.
-        cut = -steps % size if is_less(steps, 1) else size - steps % size
+        cut = divide(-steps, size)[1] if is_less(steps, 1) else size - divide(steps, size)[1]
         if cut not in (0, size):
             halves = [windowed("slice", result, {place: w}) for w in (Window(cut, size - cut), Window(0, cut))]
             result = _join(halves, place)
