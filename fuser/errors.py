@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from pathlib import Path
 from types import FrameType
 
 _PACKAGE = __name__.partition(".")[0]
 
 
+def _user_frame() -> tuple[FrameType, int]:
+    frame, depth = sys._getframe(2), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in (_PACKAGE, "numpy", "contextlib"):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
 def user_line() -> str:
     """The innermost caller outside fuser and NumPy, as `model.py:12`."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in (_PACKAGE, "numpy", "contextlib"):
-        frame = frame.f_back
-    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+    frame, _ = _user_frame()
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"  # noqa: PTH119 (runs for every tensor)
+
+
+def user_depth() -> int:
+    """The `stacklevel` at which a warning points to that caller."""
+    return _user_frame()[1]
 
 
 class FuserError(Exception):

@@ -113,11 +113,12 @@ class Symbol(Atom):
     name: str
     extent: Index | None
     definition: Index | None  # for a size that is computed from others
+    scope: int  # 0 for the user's names, so that none of them can be mistaken for one of ours
 
     def _fill(self, *fields: Any) -> None:
-        self.name, self.varies, self.extent, self.definition = fields
+        self.name, self.varies, self.extent, self.definition, self.scope = fields
         spelling = zlib.crc32(self.name.encode(errors="backslashreplace"))
-        self.digest = hash((spelling, self.varies, _digest(self.extent), _digest(self.definition)))
+        self.digest = hash((spelling, self.varies, self.scope, _digest(self.extent), _digest(self.definition)))
 
     def __repr__(self) -> str:
         return self.name
@@ -149,12 +150,12 @@ def _operand(value: Index) -> str:
     return str(value) if isinstance(value, int | Atom) else f"({value})"
 
 
-def size_symbol(name: str, definition: Index | None = None) -> Symbol:
-    return _intern(Symbol, name, False, None, definition)
+def size_symbol(name: str, definition: Index | None = None, scope: int = 0) -> Symbol:
+    return _intern(Symbol, name, False, None, definition, scope)
 
 
 def index_symbol(name: str, extent: Index | None = None) -> Symbol:
-    return _intern(Symbol, name, True, extent, None)
+    return _intern(Symbol, name, True, extent, None, 0)
 
 
 def compound(kind: Literal["//", "%", "max"], left: Index, right: Index) -> Compound:

@@ -109,7 +109,10 @@ def ceil_div(value: Index, divisor: Index) -> Index:
 def maximum(left: Index, right: Index) -> Index:
     if _is_nonnegative(left - right):
         return left
-    return right if _is_nonnegative(right - left) else compound("max", left, right)
+    if _is_nonnegative(right - left):
+        return right
+    common = math.gcd(*(factor for _, factor in terms(left) + terms(right)))
+    return compound("max", left // common, right // common) * common
 
 
 def minimum(left: Index, right: Index) -> Index:
@@ -321,5 +324,6 @@ def _atom_nonnegative(atom: Atom) -> bool:
         return True
     if atom.kind == "max":
         return _is_nonnegative(atom.left) or _is_nonnegative(atom.right)
-    # ceil(n/d) is written (n + d - 1)//d, which is 0 where d is.
-    return _is_nonnegative(atom.right) and (atom.kind == "%" or _is_nonnegative(atom.left - atom.right + 1) or _is_nonnegative(atom.left))
+    # ceil(n/d) is written (n + d - 1)//d, whose numerator is negative only where d, and so the result, is 0.
+    numerators = atom.left, atom.left - atom.right + 1
+    return _is_nonnegative(atom.right) and (atom.kind == "%" or any(map(_is_nonnegative, numerators)))

@@ -1,0 +1,1 @@
+"""From a scheduled fusion to the kernel IR. Every check of how data moves is made here."""

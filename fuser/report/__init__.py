@@ -1,0 +1,1 @@
+"""Look inside: what a fusion compiles to, and what running it costs."""

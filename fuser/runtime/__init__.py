@@ -1,0 +1,1 @@
+"""From a call to launched kernels: arguments, plans, caches and devices."""

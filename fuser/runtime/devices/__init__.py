@@ -1,0 +1,1 @@
+"""The devices, each behind the interface in `interface.py`."""

@@ -1,0 +1,158 @@
+"""Make index arithmetic cheap: 32 bits where they suffice, sizes from the host, and each quotient computed once."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+
+from fuser.ir.integers import (
+    Atom,
+    Compound,
+    Index,
+    Symbol,
+    compound,
+    index_symbol,
+    map_atoms,
+    product,
+    size_symbol,
+    symbols,
+    terms,
+    total,
+)
+from fuser.ir.operations import DType
+from fuser.lower.context import Example
+from fuser.lower.kernel import (
+    Block,
+    CheckedIndex,
+    For,
+    Let,
+    SizeParameter,
+    Statement,
+    indices,
+    map_blocks,
+    map_indices,
+    walk,
+)
+
+
+def index_dtype(body: Block, launched: Iterable[Index], example: Example) -> DType:
+    """32 bits if no index can need more, counting those that guards then reject."""
+    largest: set[Index] = set()
+
+    @cache
+    def reach(value: Index) -> Index:
+        bound = total(product(map(atom_reach, monomial)) * abs(factor) for monomial, factor in terms(value))
+        largest.add(bound)
+        return bound
+
+    def atom_reach(atom: Atom) -> Index:
+        if not atom.varies:
+            return compound("max", atom, -atom) if isinstance(atom, Compound) else atom
+        if isinstance(atom, Symbol):
+            return (atom.extent or 1) - 1
+        assert isinstance(atom, Compound)
+        numerator, divisor = reach(atom.left), reach(atom.right)
+        return divisor if atom.kind == "%" else compound("//", numerator, atom.right)
+
+    for index in itertools.chain(launched, *map(indices, walk(body))):
+        reach(index)
+    return np.dtype("int32" if example.ask(_fit_32_bits, *largest) else "int64")
+
+
+def _fit_32_bits(*values: int) -> bool:
+    return max(values, default=0) < 2**31
+
+
+def magic_shift(divisor: int) -> int:
+    return (max(divisor, 1) - 1).bit_length()
+
+
+def magic_multiplier(divisor: int) -> int:
+    """With these, `x // divisor` is `((x * multiplier >> 32) + x) >> shift` for every `x` below 2**31."""
+    divisor = max(divisor, 1)
+    return ((1 << magic_shift(divisor)) - divisor << 32) // divisor + 1
+
+
+@dataclass
+class _Scope:
+    """The code from where an index is defined, and the quotients that can be computed there first."""
+
+    variable: Symbol | None
+    lets: list[Statement] = field(default_factory=list)
+    named: dict[Atom, Symbol] = field(default_factory=dict)
+
+
+def name_indices(body: Block, dtype: DType) -> tuple[Block, tuple[SizeParameter, ...]]:
+    """Leave only polynomials of named values: parameters for what is in sizes alone, a `Let` for each division."""
+    sizes: dict[tuple[Index, str], SizeParameter] = {}
+    numbers = itertools.count()
+    scopes: list[_Scope] = []
+
+    def parameter(value: Index, role: str = "size") -> Symbol:
+        if (value, role) not in sizes:
+            symbol = (
+                value if isinstance(value, Symbol) and role == "size" else size_symbol(f"{role}{len(sizes)}", value)
+            )
+            derive = {"multiplier": magic_multiplier, "shift": magic_shift, "divisor": _at_least_one}.get(role, int)
+            sizes[value, role] = SizeParameter(
+                symbol, value, np.dtype("uint32") if role == "multiplier" else dtype, derive
+            )
+        return sizes[value, role].symbol
+
+    def rewrite(value: Index) -> Index:
+        return value if isinstance(value, int) else map_atoms(value, name)
+
+    def name(atom: Atom) -> Index:
+        if not atom.varies:
+            return parameter(atom)
+        if not isinstance(atom, Compound):
+            return atom
+        scope = next((scope for scope in reversed(scopes) if scope.variable in symbols(atom)), scopes[0])
+        if atom not in scope.named:
+            left, magic = rewrite(atom.left), None
+            value: Index
+            if isinstance(atom.right, int):
+                value = compound(atom.kind, left, atom.right)
+            elif atom.kind == "%":
+                value = left - name(compound("//", atom.left, atom.right)) * rewrite(atom.right)
+            elif dtype.itemsize == 4:
+                value, magic = left, (parameter(atom.right, "multiplier"), parameter(atom.right, "shift"))
+            else:
+                value = compound("//", left, parameter(atom.right, "divisor"))
+            scope.named[atom] = index_symbol(f"{'r' if atom.kind == '%' else 'q'}{next(numbers)}")
+            scope.lets.append(Let(scope.named[atom], value, magic))
+        return scope.named[atom]
+
+    def scoped(variable: Symbol | None, block: Block) -> Block:
+        scopes.append(_Scope(variable))
+        inner = visit(block)
+        return (*scopes.pop().lets, *inner)
+
+    def visit(block: Block) -> Block:
+        result: list[Statement] = []
+        depth = len(scopes)
+        starts: list[int] = []
+        for statement in block:
+            statement = map_indices(statement, rewrite)
+            if isinstance(statement, For):
+                statement = replace(statement, body=scoped(statement.variable, statement.body))
+            else:
+                statement = map_blocks(statement, visit)
+            result.append(statement)
+            if isinstance(statement, CheckedIndex):
+                scopes.append(_Scope(statement.symbol))
+                starts.append(len(result))
+        while len(scopes) > depth:
+            start = starts.pop()
+            result[start:start] = scopes.pop().lets
+        return tuple(result)
+
+    return scoped(None, body), tuple(sizes.values())
+
+
+def _at_least_one(divisor: int) -> int:
+    return max(divisor, 1)

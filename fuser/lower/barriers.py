@@ -1,0 +1,34 @@
+"""Order the accesses to buffers that the threads of a block share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fuser.lower.kernel import Barrier, Block, Buffer, For, LastBlock, Statement, reads, walk, writes
+
+
+def insert_barriers(block: Block, repeats: bool = False) -> Block:
+    """Put a barrier between a write and its reads, and in a loop between those reads and the next write.
+
+    Guards enclose single computations at this point, so no barrier lands under one. A barrier inside an inner loop
+    is not counted on, as that loop may not run.
+    """
+    result: list[Statement] = []
+    written: set[Buffer] = set()
+    read: set[Buffer] = set()
+    written_first: set[Buffer] | None = None  # before the first barrier
+    for statement in block:
+        inside = list(walk((statement,)))
+        its_reads = {element.buffer for s in inside for element in reads(s) if element.buffer.cooperative}
+        its_writes = {element.buffer for s in inside for element in writes(s) if element.buffer.cooperative}
+        if its_reads & written or its_writes & read:
+            result.append(Barrier())
+            written_first = written if written_first is None else written_first
+            written, read = set(), set()
+        written, read = written | its_writes, read | its_reads
+        if isinstance(statement, For | LastBlock) and its_reads & its_writes:
+            statement = replace(statement, body=insert_barriers(statement.body, repeats or isinstance(statement, For)))
+        result.append(statement)
+    if repeats and written_first and read & written_first:
+        result.append(Barrier())
+    return tuple(result)

@@ -1,0 +1,113 @@
+"""Where each computed tensor waits for its consumers, and whether they can reach it there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fuser.errors import ScheduleError
+from fuser.ir.domain import THREADS, IterDomain
+from fuser.ir.integers import Index, product
+from fuser.ir.operations import DType
+from fuser.ir.simplify import Facts, flatten
+from fuser.lower.context import Example, Target
+from fuser.lower.kernel import Buffer, Element
+from fuser.lower.launch import Launch
+from fuser.lower.prepare import GRID
+from fuser.lower.tree import Computation, Link
+
+LOCAL_BYTES = 2048  # for one buffer of one thread
+ALL_LOCAL_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A buffer as a row-major array. An entry of `layout` is a loop axis, or a launched dimension's own index."""
+
+    buffer: Buffer
+    layout: tuple[IterDomain | str, ...]
+    shape: tuple[Index, ...]
+
+    def element(self, index: Mapping[IterDomain, Index], launch: Launch, facts: Facts = ()) -> Element:
+        place = [launch.index(entry) if isinstance(entry, str) else index[entry] for entry in self.layout]
+        return Element(self.buffer, flatten(place, self.shape, facts))
+
+
+class Allocator:
+    """`bounds` has a static bound for each symbolic extent of a local buffer; loops of that extent run to it."""
+
+    def __init__(self, launch: Launch, example: Example, target: Target) -> None:
+        self._launch, self._example, self._target = launch, example, target
+        self._local_bytes = 0
+        self.bounds: dict[Index, int] = {}
+
+    def result(self, computation: Computation, is_partial: bool) -> Allocation:
+        """Room for the loops that it does not share with all consumers, and for its threads unless it is local."""
+        tensor, launch = computation.tensor, self._launch
+        memory = tensor.memory
+        axes = [
+            axis
+            for axis in computation.domain.loop
+            if axis.kind != "reduction" and axis.extent != 1
+            if not _is_common(computation, axis)
+            if axis in computation.loops or (memory != "local" and axis.parallel in THREADS)
+        ]
+        if memory == "local":
+            return self.private(tensor.name, tensor.dtype, axes)
+        if memory == "shared":
+            shape = [self._example.bound(axis.extent) for axis in axes]
+            if math.prod(shape) * tensor.dtype.itemsize > self._target.shared_bytes:
+                shape = [self._example.ask(int, axis.extent) for axis in axes]
+            return Allocation(Buffer(tensor.name, tensor.dtype, "shared", math.prod(shape)), tuple(axes), tuple(shape))
+        own = computation.launched if is_partial else {}
+        blocks = [own.get(d, d) for d in GRID if d in launch.dimensions and not (is_partial and d in computation.phase)]
+        return self._workspace(tensor.name, tensor.dtype, [*blocks, *axes])
+
+    def private(self, label: str, dtype: DType, axes: Sequence[IterDomain]) -> Allocation:
+        """Memory of one thread: its own, or its share of a workspace if that is too small."""
+        size = product(axis.extent for axis in axes) * dtype.itemsize
+        if not axes or self._example.at_most(size, min(LOCAL_BYTES, ALL_LOCAL_BYTES - self._local_bytes)):
+            shape = tuple(self._example.bound(axis.extent) for axis in axes)
+            self.bounds.update(zip((axis.extent for axis in axes), shape, strict=True))
+            self._local_bytes += math.prod(shape) * dtype.itemsize if axes else 0
+            return Allocation(Buffer(label, dtype, "local", max(math.prod(shape), 1)), tuple(axes), shape)
+        blocks, threads = ([d for d in reversed(part) if d in self._launch.dimensions] for part in (GRID, THREADS))
+        return self._workspace(label, dtype, [*blocks, *axes, *threads])
+
+    def _workspace(self, label: str, dtype: DType, layout: Sequence[IterDomain | str]) -> Allocation:
+        shape = tuple(self._launch.extent(entry) if isinstance(entry, str) else entry.extent for entry in layout)
+        return Allocation(Buffer(label, dtype, "workspace", product(shape)), tuple(layout), shape)
+
+
+def _is_common(computation: Computation, axis: IterDomain) -> bool:
+    loop = computation.loops.get(axis)
+    return loop is not None and all(link.consumer.is_inside(loop) for link in computation.uses)
+
+
+def check_reach(link: Link, index: Mapping[IterDomain, Index], launch: Launch, is_partial: bool) -> bool:
+    """Refuse a read that cannot be proved to find its value. Return whether another thread may have written it."""
+    producer, consumer = link.producer.tensor, link.consumer.tensor
+    launched = link.producer.launched
+    crossed = [d for d, axis in launched.items() if axis.kind != "reduction" and index[axis] != launch.index(d)]
+    for dimension in crossed:
+        if dimension in GRID and not (is_partial and dimension in link.consumer.phase):
+            raise ScheduleError(
+                f"data would cross blocks: {producer.mention} is read across {dimension} by {consumer.mention}, and "
+                f"blocks share no memory; give both the same loop for {launched[dimension]} (propagate, then "
+                "parallelize_like), or make this two fusions"
+            )
+        if dimension in THREADS and producer.memory == "local":
+            raise ScheduleError(
+                f"{producer.mention} is read across {dimension} by {consumer.mention} but lives in registers; "
+                f'call {producer.name}.set_memory("shared"), or give both the same loop for {launched[dimension]}'
+            )
+    if producer.memory == "local" or is_partial:
+        return False
+    return bool(crossed) or any(d in THREADS for d in idle_dimensions(link.producer, launch))
+
+
+def idle_dimensions(computation: Computation, launch: Launch) -> list[str]:
+    """The dimensions along which every thread has the same result, so that only the first need store it."""
+    iterated = [d for d, axis in computation.launched.items() if axis.kind != "reduction"]
+    return [d for d in launch.dimensions if d not in iterated and d not in computation.phase]

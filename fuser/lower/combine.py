@@ -1,0 +1,79 @@
+"""Combine the threads' accumulators of a reduction, so that every one of them holds the result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from fuser.ir.domain import THREADS
+from fuser.ir.integers import Index, Symbol, index_symbol
+from fuser.ir.operations import Constant
+from fuser.ir.simplify import Condition, ceil_div, check
+from fuser.lower.context import WARP
+from fuser.lower.kernel import Apply, Block, Buffer, Element, For, Store, WarpReduce, guarded
+from fuser.lower.launch import MAX_THREADS, Launch
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`count` accumulators that are combined between the same barriers. `each` puts a body in the loops over them."""
+
+    accumulator: Element
+    count: int
+    place: Index
+    each: Callable[[Block], Block]
+
+
+def combine_threads(
+    batch: Batch, primitive: str, identity: Constant, reduced: Collection[str], launch: Launch, names: Iterator[str]
+) -> Block:
+    """Shuffle within warps where the block's shape allows it, then fold what is left through shared memory."""
+    value = batch.accumulator
+    others = [dimension for dimension in THREADS if dimension not in reduced]
+    rank, group, groups = launch.flat(reduced), launch.flat(others), launch.size(others)
+    lanes, stride = _shuffle_shape(reduced, launch)
+    remaining = launch.size(reduced) // lanes
+    shuffle: Block = (WarpReduce(value, primitive, lanes, stride),) if lanes > 1 else ()
+    if remaining == 1:
+        return batch.each(shuffle)
+
+    def scratch(slots: Index) -> Callable[[Index], Element]:
+        each = slots * groups
+        size = batch.count * (each if isinstance(each, int) else MAX_THREADS)
+        buffer = Buffer(f"{value.buffer.label}_threads", value.buffer.dtype, "shared", size, cooperative=True)
+        return lambda slot: Element(buffer, batch.place * each + slot * groups + group)
+
+    def fold(source: Callable[[Index], Element], steps: Index, slot: Callable[[Symbol], Index]) -> Block:
+        step = index_symbol(next(names), steps)
+        add = Store(value, Apply(primitive, (value, source(slot(step))), value.buffer.dtype))
+        body = guarded([check(Condition(slot(step), remaining))], add)
+        return Store(value, identity), For(step, steps, "unroll" if isinstance(steps, int) else "serial", body)
+
+    partial = scratch(remaining)
+    share = batch.each(shuffle + guarded([check(Condition(rank % lanes, 1))], Store(partial(rank // lanes), value)))
+    if isinstance(remaining, int) and remaining >= 4 and lanes % remaining == 0:
+        again = Store(value, partial(rank % remaining)), WarpReduce(value, primitive, remaining, stride)
+        return share + batch.each(again)
+    if not isinstance(remaining, int) or remaining > WARP:
+        folded = fold(partial, ceil_div(remaining, WARP), lambda step: step * WARP + rank)
+        partial = scratch(WARP if isinstance(remaining, int) else remaining)
+        share += batch.each(guarded([Condition(rank, WARP)], *folded, Store(partial(rank), value)))
+    steps = min(remaining, WARP) if isinstance(remaining, int) else WARP
+    return share + batch.each(fold(partial, steps, lambda step: step))
+
+
+def _shuffle_shape(reduced: Collection[str], launch: Launch) -> tuple[int, int]:
+    """How many threads of one reduction lie evenly spaced in each warp, and how far apart."""
+    extents = [(d in reduced, extent) for d in THREADS if isinstance(extent := launch.extent(d), int)]
+    if len(extents) < len(THREADS) or math.prod(extent for _, extent in extents) % WARP:
+        return 1, 1
+    stride = run = 1
+    for is_reduced, extent in extents:
+        if is_reduced:
+            run *= extent
+        elif run == 1:
+            stride *= extent
+        elif extent > 1:
+            break
+    return (1, 1) if WARP % stride else (math.gcd(run, WARP // stride), stride)

@@ -1,0 +1,63 @@
+"""Let neighbouring statements share their guards, and take out of a loop what does not change in it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fuser.ir.integers import symbols
+from fuser.lower.kernel import (
+    Block,
+    CheckedIndex,
+    For,
+    If,
+    Statement,
+    guarded,
+    indices,
+    map_blocks,
+    reads,
+    walk,
+    writes,
+)
+
+
+def share_guards(block: Block) -> Block:
+    statements = [hoisted for statement in block for hoisted in _hoist(map_blocks(statement, share_guards))]
+    return _group(statements)
+
+
+def _group(statements: list[Statement]) -> Block:
+    """Put each run of statements whose first guard has a condition in common under one test of it."""
+    result: list[Statement] = []
+    start = 0
+    while start < len(statements):
+        first = statements[start]
+        run: list[If] = []
+        common = first.conditions if isinstance(first, If) else ()
+        for statement in statements[start:] if common else ():
+            if not isinstance(statement, If) or statement.otherwise or set(common).isdisjoint(statement.conditions):
+                break
+            common = tuple(condition for condition in common if condition in statement.conditions)
+            run.append(statement)
+        if len(run) > 1:
+            rest = [s for one in run for s in guarded((c for c in one.conditions if c not in common), *one.body)]
+            first = If(common, _group(rest))
+        result.append(first)
+        start += len(run) or 1
+    return tuple(result)
+
+
+def _hoist(statement: Statement) -> Block:
+    match statement:
+        case If(conditions, (If(inner, body, ()),), ()):
+            return guarded(conditions + inner, *body)
+        case For(variable, body=(If(conditions, body, ()),)):
+            steady = [condition for condition in conditions if variable not in symbols(condition.index)]
+            if steady:
+                rest = guarded((condition for condition in conditions if condition not in steady), *body)
+                return guarded(steady, *_hoist(replace(statement, body=rest)))
+        case For(variable, body=(CheckedIndex() as lookup, *others)):
+            written = {element.buffer for inner in walk(statement.body) for element in writes(inner)}
+            changes = any(variable in symbols(index) for index in indices(lookup))
+            if not changes and written.isdisjoint(element.buffer for element in reads(lookup)):
+                return lookup, *_hoist(replace(statement, body=tuple(others)))
+    return (statement,)

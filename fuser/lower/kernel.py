@@ -1,0 +1,296 @@
+"""The kernel IR: plain loops and statements over flat buffers, with no IterDomain left in them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from fuser.ir.integers import Index, Symbol
+from fuser.ir.operations import Constant, DType
+from fuser.ir.simplify import Condition
+
+Space = Literal["scalar", "input", "output", "workspace", "zeroed", "shared", "local"]
+Mode = Literal["serial", "unroll", "vectorize"]
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Flat memory. A scalar, input or output is the call's argument `slot`; the launch provides the others."""
+
+    label: str
+    dtype: DType
+    space: Space
+    size: Index = 1
+    slot: int = -1
+    misalignment: Index = 0  # its address modulo 16
+    cooperative: bool = False  # threads of a block read what others wrote, so barriers must order the two
+
+
+@dataclass(frozen=True)
+class Element:
+    buffer: Buffer
+    index: Index = 0
+
+
+@dataclass(frozen=True)
+class Apply:
+    """A primitive whose operands already have the dtypes that it takes."""
+
+    primitive: str
+    operands: tuple[Value, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class IndexValue:
+    index: Index
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Masked:
+    """`value` is evaluated only where the conditions hold."""
+
+    conditions: tuple[Condition, ...]
+    value: Value
+    otherwise: Constant
+
+
+Value: TypeAlias = Constant | Element | Apply | IndexValue | Masked
+
+
+@dataclass(frozen=True)
+class Store:
+    target: Element
+    value: Value
+
+
+@dataclass(frozen=True)
+class VectorCopy:
+    """Moves `lanes` adjacent elements between local and other memory, in one aligned access."""
+
+    target: Element
+    source: Element
+    lanes: int
+
+
+@dataclass(frozen=True)
+class WarpReduce:
+    """Combines `target` over groups of `lanes` threads that lie `stride` apart in a warp. All get the result."""
+
+    target: Element
+    primitive: str
+    lanes: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class CheckedIndex:
+    """Defines `symbol` as `value`, counted from the end if negative. Out of range it is 0, and `flag` is set."""
+
+    symbol: Symbol
+    value: Value
+    extent: Index
+    flag: Element
+
+
+@dataclass(frozen=True)
+class Let:
+    """Names an index. With `magic`, it is a quotient that a multiplier and a shift give without dividing."""
+
+    symbol: Symbol
+    value: Index
+    magic: tuple[Symbol, Symbol] | None = None
+
+
+@dataclass(frozen=True)
+class Declare:
+    """Begins the life of a local buffer."""
+
+    buffer: Buffer
+    initial: Value | None = None
+
+
+@dataclass(frozen=True)
+class Barrier:
+    pass
+
+
+@dataclass(frozen=True)
+class For:
+    variable: Symbol
+    extent: Index
+    mode: Mode
+    body: Block
+
+
+@dataclass(frozen=True)
+class If:
+    conditions: tuple[Condition, ...]
+    body: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True)
+class LastBlock:
+    """Of the `count` blocks that share the counter, the last to get here runs the body and sees what all wrote."""
+
+    counter: Element
+    count: Index
+    body: Block
+
+
+Statement: TypeAlias = Store | VectorCopy | WarpReduce | CheckedIndex | Let | Declare | Barrier | For | If | LastBlock
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class SizeParameter:
+    """An integer that the host passes: `derive` of the value of an expression in sizes."""
+
+    symbol: Symbol
+    value: Index
+    dtype: DType
+    derive: Callable[[int], int] = int
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    buffers: tuple[Buffer, ...]  # the parameters, in order, before the sizes
+    sizes: tuple[SizeParameter, ...]
+    shared: Mapping[Buffer, int]  # offsets in bytes
+    dimensions: Mapping[str, Symbol]  # the index along each launched dimension
+    grid: tuple[Index, Index, Index]
+    block: tuple[Index, Index, Index]
+    index_dtype: DType
+    body: Block
+    flags: Buffer | None  # one per checked index
+    complaints: tuple[str, ...]  # what each flag means
+
+
+def dtype_of(value: Value) -> DType:
+    match value:
+        case Element(buffer):
+            return buffer.dtype
+        case Masked():
+            return value.otherwise.dtype
+    return value.dtype
+
+
+def cast(value: Value, dtype: DType) -> Value:
+    return value if dtype_of(value) == dtype else Apply("astype", (value,), dtype)
+
+
+def guarded(conditions: Iterable[Condition | bool], *body: Statement) -> Block:
+    """The body under the conditions that are not already decided."""
+    pending = dict.fromkeys(condition for condition in conditions if condition is not True)
+    if False in pending or not body:
+        return ()
+    return (If(tuple(c for c in pending if isinstance(c, Condition)), body),) if pending else body
+
+
+def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    """The statement with each block directly in it changed."""
+    match statement:
+        case If():
+            return replace(statement, body=change(statement.body), otherwise=change(statement.otherwise))
+        case For() | LastBlock():
+            return replace(statement, body=change(statement.body))
+    return statement
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement, each before those inside it."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, For | If | LastBlock):
+            yield from walk(statement.body + (statement.otherwise if isinstance(statement, If) else ()))
+
+
+def elements_in(value: Value | None) -> list[Element]:
+    match value:
+        case Element():
+            return [value]
+        case Apply():
+            return [element for operand in value.operands for element in elements_in(operand)]
+        case Masked():
+            return elements_in(value.value)
+    return []
+
+
+def reads(statement: Statement) -> list[Element]:
+    """What the statement itself reads, leaving out those inside it."""
+    match statement:
+        case Store(value=value) | CheckedIndex(value=value) | VectorCopy(source=value) | WarpReduce(target=value):
+            return elements_in(value)
+        case Declare(initial=initial):
+            return elements_in(initial)
+    return []
+
+
+def writes(statement: Statement) -> list[Element]:
+    match statement:
+        case Store(target=target) | VectorCopy(target=target) | WarpReduce(target=target):
+            return [target]
+        case CheckedIndex(flag=target) | LastBlock(counter=target):
+            return [target]
+    return []
+
+
+def accesses(block: Block) -> Iterator[Element]:
+    for statement in walk(block):
+        yield from reads(statement)
+        yield from writes(statement)
+
+
+def map_indices(
+    statement: Statement, change: Callable[[Index], Index], place: Callable[[Element], Element] | None = None
+) -> Statement:
+    """The statement with its own integer expressions changed. `place` changes whole elements instead."""
+    element = place or (lambda old: Element(old.buffer, change(old.index)))
+
+    def conditions(old: tuple[Condition, ...]) -> tuple[Condition, ...]:
+        return tuple(Condition(change(c.index), change(c.bound), c.below) for c in old)
+
+    def value(old: Value) -> Value:
+        match old:
+            case Element():
+                return element(old)
+            case Apply():
+                return Apply(old.primitive, tuple(map(value, old.operands)), old.dtype)
+            case IndexValue():
+                return IndexValue(change(old.index), old.dtype)
+            case Masked():
+                return Masked(conditions(old.conditions), value(old.value), old.otherwise)
+        return old
+
+    match statement:
+        case Store(target, stored):
+            return Store(element(target), value(stored))
+        case VectorCopy(target, source, lanes):
+            return VectorCopy(element(target), element(source), lanes)
+        case WarpReduce():
+            return replace(statement, target=element(statement.target))
+        case CheckedIndex(symbol, looked_up, extent, flag):
+            return CheckedIndex(symbol, value(looked_up), change(extent), flag)
+        case For():
+            return replace(statement, extent=change(statement.extent))
+        case If():
+            return replace(statement, conditions=conditions(statement.conditions))
+        case LastBlock(counter, count, body):
+            return LastBlock(element(counter), change(count), body)
+    return statement
+
+
+def indices(statement: Statement) -> list[Index]:
+    """The statement's own integer expressions."""
+    found: list[Index] = []
+
+    def note(index: Index) -> Index:
+        found.append(index)
+        return index
+
+    map_indices(statement, note)
+    return found

@@ -1,0 +1,144 @@
+"""Bring a private copy of the fusion into the form that the loop tree is built from.
+
+Afterwards every shared loop has one binding, extents have their special forms, no loop or step involves an axis of
+size 1, and no tensor reduces across blocks.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from fuser.errors import ScheduleError
+from fuser.ir.domain import BLOCKS, LAUNCHED, THREADS, Domain, IterDomain, Merge, Split, Step, merge, split
+from fuser.ir.fusion import Fusion
+from fuser.ir.operations import Reduction
+from fuser.ir.tensor import TensorView
+from fuser.lower.specialize import SizeForms
+
+GRID = (*BLOCKS, "cores")
+
+# Where the axes of one loop disagree, the later binding wins; two launched dimensions are an error.
+_STRENGTH = {"serial": 0, "unroll": 1, "vectorize": 2}
+
+
+@dataclass
+class Prepared:
+    """A tensor's `phase` is the grid dimensions that are reduced before it; it runs in the last block along them.
+
+    `partials` are the blocks' results for such reductions. `group` names the shared loop that an axis belongs to.
+    """
+
+    fusion: Fusion
+    group: dict[IterDomain, IterDomain]
+    units: set[IterDomain]
+    phase: dict[TensorView, frozenset[str]]
+    partials: set[TensorView]
+
+
+def prepare(fusion: Fusion, forms: SizeForms) -> Prepared:
+    prepared = Prepared(fusion, _unite_loops(fusion), set(), {}, set())
+    for tensor in fusion.tensors:
+        _strip(tensor, forms, prepared)
+    for tensor in list(fusion.tensors):
+        phase = frozenset[str]().union(*(prepared.phase[edge.producer] for edge in tensor.producer_edges()))
+        crossed = [a for a in tensor.loop if a.kind == "reduction" and a.parallel in GRID and a.extent != 1]
+        prepared.phase[tensor] = phase.union(axis.parallel for axis in crossed)
+        if crossed:
+            prepared.phase[_part_by_block(tensor, crossed, prepared)] = phase
+    return prepared
+
+
+def _unite_loops(fusion: Fusion) -> dict[IterDomain, IterDomain]:
+    """Give all the axes of each shared loop one binding, and return a representative for each."""
+    from networkx.utils import UnionFind
+
+    loops: UnionFind[IterDomain] = UnionFind()
+    for tensor in fusion.tensors:
+        for edge in tensor.producer_edges():
+            if position := edge.producer.inline_position:
+                for ours, place in zip(edge.producer.loop, edge.match().shared_loops(position), strict=False):
+                    loops.union(ours, tensor.loop[place])
+    group = {axis: loops[axis] for tensor in fusion.tensors for axis in tensor.loop}
+    bound: dict[IterDomain, tuple[str, TensorView]] = {}
+    for tensor in fusion.tensors:
+        for axis in tensor.loop:
+            how, other = bound.setdefault(group[axis], (axis.parallel, tensor))
+            if how != axis.parallel and how in LAUNCHED and axis.parallel in LAUNCHED:
+                raise ScheduleError(
+                    f"{other.mention} binds a loop to {how} and {tensor.mention} binds it, as {axis}, again; inlining "
+                    "made these one loop, so give both the same binding, or inline less"
+                )
+            if _STRENGTH.get(axis.parallel, 3) > _STRENGTH.get(how, 3):
+                bound[group[axis]] = axis.parallel, tensor
+    for axis, loop in group.items():
+        axis.parallel = bound[loop][0]
+    return group
+
+
+def _strip(tensor: TensorView, forms: SizeForms, prepared: Prepared) -> None:
+    """Rebuild the domain without its unit axes. They stay in `root` and `logical`, where their index is 0."""
+    old = tensor.domain
+    new = {axis: IterDomain(forms.extent(axis.extent), axis.kind) for axis in old.root}
+
+    def rebuilt(step: Step) -> Step:
+        made: Step
+        if isinstance(step, Merge):
+            made = merge(new[step.outer], new[step.inner])
+        elif step.exact and (step in old.fixed or forms.extent(step.input.extent) == new[step.input].extent):
+            outer, inner = (IterDomain(forms.extent(half.extent), new[step.input].kind) for half in step.outputs)
+            made = Split(new[step.input], outer, inner, step.by_inner, exact=True)
+        else:
+            made = split(new[step.input], forms.extent(step.factor) or 1, step.by_inner)
+        new.update(zip(step.outputs, made.outputs, strict=True))
+        return made
+
+    fixed = tuple(map(rebuilt, old.fixed))
+    root, logical = (tuple(new[axis] for axis in part) for part in (old.root, old.logical))
+    for ours, theirs in zip(logical, old.logical, strict=True):
+        ours.kind = theirs.kind
+        if theirs.extent == 1:
+            prepared.units.add(new.pop(theirs))
+    steps = []
+    for step in old.steps:
+        kept = [new[axis] for axis in step.inputs if axis in new]
+        if len(kept) == len(step.inputs):
+            steps.append(rebuilt(step))
+        elif kept:
+            new[step.outputs[0]] = kept[0]
+    loop = [axis for axis in old.loop if axis in new]
+    for axis in loop:
+        new[axis].parallel, prepared.group[new[axis]] = axis.parallel, prepared.group[axis]
+    tensor.inline_position = sum(axis in new for axis in old.loop[: tensor.inline_position])
+    tensor.domain = Domain(root, fixed, logical, tuple(steps), tuple(new[axis] for axis in loop))
+
+
+def _part_by_block(tensor: TensorView, crossed: list[IterDomain], prepared: Prepared) -> TensorView:
+    """Add a producer that reduces within each block, and leave `tensor` to fold its results, in a fixed order."""
+    operation, fusion, loop = tensor.operation, tensor.fusion, tensor.loop
+    assert isinstance(operation, Reduction)
+    within = [axis for axis in loop if axis.kind == "reduction" and axis not in crossed]
+    first, rest, twin = tensor.domain.rfactor(within)
+    partial = fusion.define(operation, first, tensor.dtype, place=fusion.place_of(tensor))
+    partial.name, partial.line, partial.memory = f"{tensor.name}_blocks", tensor.line, "global"
+    prepared.partials.add(partial)
+    prepared.group.update((twin[axis], prepared.group[axis]) for axis in loop)
+    prepared.units.update([twin[axis] for axis in twin if axis in prepared.units])
+
+    # The threads that shared the reduction now share the blocks' results.
+    steps: list[Step] = []
+    folded = crossed[0]
+    for axis in crossed[1:]:
+        steps.append(merge(folded, axis))
+        (folded,) = steps[-1].outputs
+    threads = []
+    for axis in sorted((axis for axis in within if axis.parallel in THREADS), key=lambda axis: axis.parallel):
+        steps.append(split(folded, axis.extent or 1))
+        folded, share = steps[-1].outputs
+        share.parallel = axis.parallel
+        threads.append(share)
+    folded.parallel, prepared.group[folded] = "serial", folded
+    start = next(place for place, axis in enumerate(loop) if axis.kind == "reduction")
+    later = (axis for axis in loop[start:] if axis.kind != "reduction")
+    tensor.domain = replace(rest, steps=(*rest.steps, *steps), loop=(*loop[:start], folded, *threads, *later))
+    fusion.redefine(tensor, replace(operation, operand=partial))
+    return partial

@@ -1,0 +1,128 @@
+"""Lay out shared memory: pad buffers against bank conflicts, and place them within the chip's limit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from fuser.errors import ScheduleError
+from fuser.ir.domain import THREADS
+from fuser.ir.integers import Index, Values, symbols, terms
+from fuser.lower.context import VECTOR_BYTES, WARP, Example, Target
+from fuser.lower.kernel import (
+    Block,
+    Buffer,
+    Element,
+    VectorCopy,
+    accesses,
+    map_blocks,
+    map_indices,
+    reads,
+    walk,
+    writes,
+)
+from fuser.lower.launch import Launch
+
+BANKS, BANK_BYTES = 32, 4
+
+Padding = tuple[int, int]  # after every `period` elements, leave `gap` unused
+
+
+def pad_banks(body: Block, launch: Launch, example: Example, target: Target) -> Block:
+    """Give each shared buffer the padding, if any, under which the first warp's accesses conflict least."""
+    patterns: dict[Buffer, dict[tuple[Index, int], None]] = {}
+    for statement in walk(body):
+        for element in reads(statement) + writes(statement):
+            if element.buffer.space == "shared":
+                lanes = statement.lanes if isinstance(statement, VectorCopy) else 1
+                patterns.setdefault(element.buffer, {})[element.index, lanes] = None
+    spare = target.shared_bytes - sum(map(_reserved, patterns))
+    paddings: dict[Buffer, Padding] = {}
+    for buffer, found in patterns.items():
+        before = _reserved(buffer)
+        if padding := _best_padding(buffer, list(found), launch, example, spare - VECTOR_BYTES):
+            paddings[buffer] = padding
+            buffer.size = _padded(buffer.size, padding)
+            spare -= _reserved(buffer) - before
+
+    def place(element: Element) -> Element:
+        padding = paddings.get(element.buffer)
+        return Element(element.buffer, _padded(element.index, padding)) if padding else element
+
+    def pad(block: Block) -> Block:
+        return tuple(map_blocks(map_indices(statement, lambda index: index, place), pad) for statement in block)
+
+    return pad(body) if paddings else body
+
+
+def place_shared(body: Block, target: Target, mentions: dict[str, str]) -> dict[Buffer, int]:
+    """Each shared buffer's offset in bytes."""
+    offsets: dict[Buffer, int] = {}
+    end = 0
+    for element in accesses(body):
+        if element.buffer.space == "shared" and element.buffer not in offsets:
+            offsets[element.buffer] = end
+            end += _reserved(element.buffer)
+    if end > target.shared_bytes:
+        largest = max(offsets, key=_reserved)
+        raise ScheduleError(
+            f"too much shared memory: the kernel needs {end} bytes, {_reserved(largest)} of them for "
+            f"{mentions.get(largest.label, largest.label)}, and {target.name} has {target.shared_bytes}; "
+            'split it into smaller tiles and inline it (compute_at), or call set_memory("global")'
+        )
+    return offsets
+
+
+def _reserved(buffer: Buffer) -> int:
+    return -(-int(buffer.size) * buffer.dtype.itemsize // VECTOR_BYTES) * VECTOR_BYTES
+
+
+def _padded(index: Index, padding: Padding) -> Index:
+    period, gap = padding
+    return index + index // period * gap
+
+
+def _best_padding(
+    buffer: Buffer, patterns: Sequence[tuple[Index, int]], launch: Launch, example: Example, spare: int
+) -> Padding | None:
+    size, itemsize = int(buffer.size), buffer.dtype.itemsize
+    warps = [(_first_warp(index, launch, example), lanes * itemsize) for index, lanes in patterns]
+
+    def passes(padding: Padding) -> int:
+        return sum(_extra_passes([int(_padded(i, padding)) * itemsize for i in warp], width) for warp, width in warps)
+
+    best, fewest = None, passes((1, 0))
+    unit = max(BANK_BYTES // itemsize, *(lanes for _, lanes in patterns))  # padding keeps vectors whole and aligned
+    strides = {abs(factor) for index, _ in patterns for _, factor in terms(index)}
+    periods = sorted(
+        (p for p in strides | {1 << bit for bit in range(3, 16)} if p < size and p % unit == 0), reverse=True
+    )
+    for padding in ((period, unit * times) for times in (1, 2, 4, 8) for period in periods if fewest):
+        fits = padding[1] * 4 <= padding[0] and size // padding[0] * padding[1] * itemsize <= spare
+        if fits and (count := passes(padding)) < fewest:
+            best, fewest = padding, count
+    return best
+
+
+def _first_warp(index: Index, launch: Launch, example: Example) -> list[int]:
+    """The index in each thread of the first warp, in the first iteration of every loop."""
+    known = {symbol: 0 if symbol.varies else example.peek(symbol) for symbol in symbols(index)}
+    found = []
+    for thread in range(min(WARP, example.peek(launch.size(THREADS)))):
+        for dimension in THREADS:
+            if dimension in launch.dimensions:
+                thread, known[launch.dimensions[dimension]] = divmod(thread, example.peek(launch.extent(dimension)))
+        found.append(Values(known)(index))
+    return found
+
+
+def _extra_passes(addresses: Sequence[int], width: int) -> int:
+    """A warp's access is served in groups of threads that together ask for 128 bytes."""
+    group = WARP * BANK_BYTES // max(width, BANK_BYTES)
+    extra = 0
+    for start in range(0, len(addresses), group):
+        words = {
+            (a + part) // BANK_BYTES for a in addresses[start : start + group] for part in range(0, width, BANK_BYTES)
+        }
+        extra += max(Counter(word % BANKS for word in words).values()) - 1
+    return extra

@@ -1,0 +1,81 @@
+"""Rewrite symbolic sizes so that what is true of the example shows in their form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from fuser.ir.domain import IterDomain, Merge
+from fuser.ir.fusion import Fusion
+from fuser.ir.integers import Index, Symbol, size_symbol, symbols
+from fuser.ir.simplify import exact_quotient, substitute
+from fuser.ir.tensor import TensorView
+from fuser.lower.context import Example
+
+
+class SizeForms:
+    """Sizes that must agree become one, an empty one becomes 0, and `n` becomes `4 * n_4` where vectors gain by it."""
+
+    def __init__(self, fusion: Fusion, example: Example) -> None:
+        self._example = example
+        self._forms: dict[Symbol, Index] = dict(fusion.sizes.representatives)
+        self._done: dict[Index, Index] = {}
+        extents = dict.fromkeys(axis.extent for tensor in fusion.tensors for axis in tensor.root)
+        for symbol in _ordered(self(extent) for extent in extents):
+            if example.equal(symbol, 0):
+                self._replace({symbol: 0})
+        wishes = {
+            (tuple(source.extent for source in _innermost_first(tensor, axis)), axis.extent): None
+            for tensor in fusion.tensors
+            for axis in tensor.loop
+            if axis.parallel == "vectorize"
+        }
+        for sources, width in wishes:
+            if isinstance(width, int):
+                self._show_multiple(sources, width & -width)
+
+    def __call__(self, value: Index) -> Index:
+        if value not in self._done:
+            self._done[value] = substitute(value, self._forms)
+        return self._done[value]
+
+    def extent(self, value: Index) -> Index:
+        """As a call, but also 0 for an empty extent, so that one which stays symbolic is at least 1."""
+        value = self(value)
+        return 0 if self._example.equal(value, 0) else value
+
+    def _replace(self, forms: dict[Symbol, Index]) -> None:
+        self._forms = {old: substitute(new, forms) for old, new in self._forms.items()} | forms
+        self._done.clear()
+
+    def _show_multiple(self, extents: tuple[Index, ...], width: int) -> None:
+        """Draw the factors of `width` out of the extents, if their product has them."""
+        for extent in map(self.extent, extents):
+            factor = self._example.ask(math.gcd, extent, width)
+            # A half, n//2, is a multiple of 4 only if n is one of 8.
+            for scale in (factor, factor * 2, factor * 4):
+                if exact_quotient(self(extent), factor) is None:
+                    forms = {symbol: self._scaled(symbol, scale) for symbol in _ordered([extent])}
+                    if exact_quotient(substitute(extent, forms), factor) is not None:
+                        self._replace(forms)
+            width //= factor
+
+    def _scaled(self, symbol: Symbol, scale: int) -> Index:
+        factor = self._example.ask(math.gcd, symbol, scale)
+        return symbol if factor == 1 else size_symbol(f"{symbol.name}_{factor}", symbol // factor) * factor
+
+
+def _ordered(values: Iterable[Index]) -> list[Symbol]:
+    return sorted({symbol for value in values for symbol in symbols(value)}, key=lambda symbol: symbol.digest)
+
+
+def _innermost_first(tensor: TensorView, axis: IterDomain) -> list[IterDomain]:
+    """The root axes behind a loop, from the one that it steps through fastest."""
+    sources = [axis]
+    for step in reversed(tensor.domain.history):
+        made = [place for place, source in enumerate(sources) if source in step.outputs]
+        if made:
+            inputs = (step.inner, step.outer) if isinstance(step, Merge) else step.inputs
+            sources[made[0] : made[0]] = inputs
+            sources = [source for source in sources if source not in step.outputs]
+    return sources

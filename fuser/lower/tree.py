@@ -1,0 +1,179 @@
+"""The loop tree: where each tensor is computed, and in what order.
+
+It is built from the outputs backward, and whatever is new goes first, so an order always exists. A tensor is computed
+once for each distinct way in which its consumers enclose it. Launched dimensions are no loops and have no nodes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from fuser.errors import ScheduleError
+from fuser.ir.domain import LAUNCHED, Domain, IterDomain
+from fuser.ir.integers import Index
+from fuser.ir.matching import Match
+from fuser.ir.operations import Constant, operands, paired_axes
+from fuser.ir.tensor import TensorView
+from fuser.lower.prepare import GRID, Prepared
+from fuser.lower.widen import Fit, fit, same_axes, structure
+
+
+@dataclass(eq=False)
+class Loop:
+    """A serial loop, or the whole of a phase. `items` is its body, last first; `rank` is its own place in one."""
+
+    extent: Index = 1
+    binding: str = "serial"
+    outer: tuple[Loop, ...] = ()
+    rank: int = 0
+    items: list[Loop | Computation] = field(default_factory=list)
+    joinable: dict[Hashable, Loop] = field(default_factory=dict)
+
+    @property
+    def path(self) -> tuple[Loop, ...]:
+        return (*self.outer, self)
+
+
+@dataclass(eq=False)
+class Computation:
+    """One place where a tensor is computed. `loops` has the node of each of its serial axes."""
+
+    tensor: TensorView
+    domain: Domain
+    phase: frozenset[str]
+    loops: dict[IterDomain, Loop]
+    outer: tuple[Loop, ...]
+    rank: int = 0
+    sources: dict[int, Link] = field(default_factory=dict)  # by operand slot, for operands that the kernel computes
+    uses: list[Link] = field(default_factory=list)
+    stores_output: bool = False
+
+    @property
+    def launched(self) -> dict[str, IterDomain]:
+        return {axis.parallel: axis for axis in self.domain.loop if axis.parallel in LAUNCHED and axis.extent != 1}
+
+    @property
+    def accumulating(self) -> tuple[IterDomain, ...]:
+        """The loop axes from the first reduced one on. No result is complete inside them."""
+        loop = self.domain.loop
+        return loop[next((place for place, axis in enumerate(loop) if axis.kind == "reduction"), len(loop)) :]
+
+    def is_inside(self, loop: Loop) -> bool:
+        return len(self.outer) > len(loop.outer) and self.outer[len(loop.outer)] is loop
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """`same` maps the producer's axes to those of the consumer that have the same index."""
+
+    producer: Computation
+    consumer: Computation
+    same: dict[IterDomain, IterDomain]
+
+
+@dataclass(frozen=True)
+class Tree:
+    phases: dict[frozenset[str], Loop]
+    computations: list[Computation]  # producers first
+
+
+def build_tree(prepared: Prepared) -> Tree:
+    tree = Tree({}, [])
+    outputs = set(prepared.fusion.outputs)
+    wanted: dict[TensorView, dict[Hashable, Computation]] = {tensor: {} for tensor in prepared.fusion.tensors}
+
+    def request(tensor: TensorView, fitted: Fit, phase: frozenset[str], consumer: Computation | None) -> Computation:
+        theirs = consumer.loops if consumer else {}
+        loops = {a: theirs[b] for a, b in zip(fitted.domain.loop, fitted.shared, strict=False) if b in theirs}
+        home = next(reversed(loops.values())) if loops else tree.phases.setdefault(phase, Loop())
+        key = home, tuple(loops.values()), structure(fitted.domain) if fitted.phantoms else None
+        return wanted[tensor].setdefault(key, Computation(tensor, fitted.domain, phase, loops, home.path))
+
+    for tensor in reversed(prepared.fusion.tensors):
+        if tensor in outputs:
+            plain = (c for c in wanted[tensor].values() if _visits_each_element_once(c, prepared))
+            chosen = next(plain, None) or request(tensor, Fit(tensor.domain, (), ()), prepared.phase[tensor], None)
+            chosen.stores_output = True
+        for consumer in wanted[tensor].values():
+            _check_bindings(consumer)
+            _place(consumer, prepared)
+            tree.computations.append(consumer)
+            for slot, operand in enumerate(operands(tensor.operation)):
+                if isinstance(operand, Constant) or operand.is_scalar or operand.is_input:
+                    continue
+                match, pairs = _match(operand, consumer, slot, prepared)
+                if operand in prepared.partials:
+                    fitted, phase = Fit(operand.domain, (), ()), prepared.phase[operand]
+                else:
+                    pinned = LAUNCHED if operand.memory == "local" else GRID
+                    fitted, phase = fit(match, operand.inline_position, pinned), consumer.phase
+                producer = request(operand, fitted, phase, consumer)
+                pairs += zip(producer.domain.logical[len(operand.logical) :], fitted.phantoms, strict=True)
+                link = Link(producer, consumer, same_axes(producer.domain, consumer.domain, pairs))
+                consumer.sources[slot] = link
+                producer.uses.append(link)
+    tree.computations.reverse()
+    return tree
+
+
+def _match(
+    producer: TensorView, consumer: Computation, slot: int, prepared: Prepared
+) -> tuple[Match, list[tuple[IterDomain, IterDomain]]]:
+    """Match along an edge, ignoring the consumer's phantoms and whatever is a unit axis on either side."""
+    visible, root = producer.domain.visible, consumer.domain.root
+    paired = [(visible[a], root[b]) for a, b in paired_axes(consumer.tensor.operation, slot, len(root))]
+    pairs = [pair for pair in paired if prepared.units.isdisjoint(pair)]
+    ignored = [axis for pair in paired if not prepared.units.isdisjoint(pair) for axis in pair]
+    ignored += consumer.domain.logical[len(consumer.tensor.logical) :]
+    return Match(producer.domain, consumer.domain, pairs, ignored), pairs
+
+
+def _visits_each_element_once(computation: Computation, prepared: Prepared) -> bool:
+    tensor = computation.tensor
+    enclosed_by_own_loops = len(computation.outer) == len(computation.loops) + 1
+    return computation.domain is tensor.domain and enclosed_by_own_loops and computation.phase == prepared.phase[tensor]
+
+
+def _check_bindings(computation: Computation) -> None:
+    tensor = computation.tensor
+    for axis in computation.domain.loop:
+        if axis.parallel not in LAUNCHED or axis.extent == 1:
+            continue
+        if computation.launched[axis.parallel] is not axis:
+            raise ScheduleError(
+                f"{tensor.mention} has two loops bound to {axis.parallel}, one of them through a tensor that it "
+                f"shares the loop with: {list(computation.domain.loop)}; bind one to another dimension"
+            )
+        if axis.parallel in computation.phase:
+            raise ScheduleError(
+                f"data would cross blocks: {tensor.mention} binds {axis} but is used with, or computed from, a "
+                f"reduction over {axis.parallel}, whose result only one block has; "
+                "bind the reduced axis to threads instead, or make this two fusions"
+            )
+
+
+def _place(computation: Computation, prepared: Prepared) -> None:
+    """Give the computation its unshared loops. One that a producer shares with another consumer is joined."""
+    home = computation.outer[-1]
+    for axis, declared in zip(computation.domain.loop, computation.tensor.loop, strict=True):
+        if axis in computation.loops or axis.parallel in LAUNCHED or axis.extent == 1:
+            continue
+        key = prepared.group[declared], axis.extent
+        loop = home.joinable.get(key)
+        if loop is None or not all(_may_join(link, axis, loop) for link in computation.uses):
+            loop = home.joinable[key] = Loop(axis.extent, axis.parallel, home.path, len(home.items))
+            home.items.append(loop)
+        home = computation.loops[axis] = loop
+    computation.outer, computation.rank = home.path, len(home.items)
+    home.items.append(computation)
+
+
+def _may_join(link: Link, axis: IterDomain, loop: Loop) -> bool:
+    """Whether the consumer finds its value if the producer runs `axis` in that loop."""
+    consumer, depth = link.consumer, len(loop.outer)
+    if consumer.is_inside(loop):
+        return axis not in link.producer.accumulating and consumer.loops.get(link.same.get(axis, axis)) is loop
+    if not consumer.is_inside(loop.outer[-1]):
+        return True
+    return (consumer.outer[depth] if len(consumer.outer) > depth else consumer).rank < loop.rank

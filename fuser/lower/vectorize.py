@@ -1,0 +1,160 @@
+"""Grant "vectorize": move a loop's adjacent loads before it, and its stores after it, as accesses of up to 16 bytes.
+
+An access that is not contiguous and aligned stays in the loop, element by element, and so does a partial vector.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fuser.ir.integers import Index, Symbol, by_index, symbols
+from fuser.ir.simplify import Condition, check, substitute
+from fuser.lower.context import VECTOR_BYTES, Example
+from fuser.lower.kernel import (
+    Apply,
+    Block,
+    Buffer,
+    CheckedIndex,
+    Element,
+    For,
+    If,
+    Masked,
+    Statement,
+    Store,
+    Value,
+    VectorCopy,
+    guarded,
+    map_blocks,
+    reads,
+    walk,
+    writes,
+)
+
+Conditions = tuple[Condition, ...]
+
+
+def vectorize(block: Block, example: Example) -> Block:
+    result: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, For) and statement.mode == "vectorize":
+            if all(isinstance(inner, Store | If | CheckedIndex) for inner in walk(statement.body)):
+                result += _VectorLoop(statement, example).rewrite()
+                continue
+            statement = replace(statement, mode="unroll")
+        result.append(map_blocks(statement, lambda inner: vectorize(inner, example)))
+    return tuple(result)
+
+
+def vector_lanes(element: Element, lane: Symbol, width: int, example: Example) -> int:
+    """How many of the `width` elements that `lane` runs over one access can move."""
+    start, itemsize = element.index - lane, element.buffer.dtype.itemsize
+    if lane in symbols(start) or itemsize & (itemsize - 1):
+        return 1
+    lanes = min(width & -width, max(VECTOR_BYTES // itemsize, 1))
+    while lanes > 1 and not (
+        example.divides(lanes, start) and example.divides(lanes * itemsize, element.buffer.misalignment)
+    ):
+        lanes //= 2
+    return lanes
+
+
+class _VectorLoop:
+    def __init__(self, loop: For, example: Example) -> None:
+        assert isinstance(loop.extent, int)
+        self._loop, self._example, self._lane, self._width = (
+            replace(loop, mode="unroll"),
+            example,
+            loop.variable,
+            loop.extent,
+        )
+        inside = list(walk(loop.body))
+        self._defined = {statement.symbol for statement in inside if isinstance(statement, CheckedIndex)}
+        read = {element.buffer for statement in inside for element in reads(statement)}
+        self._both_ways = read.intersection(element.buffer for statement in inside for element in writes(statement))
+        self._loaded: dict[tuple[Element, Conditions], Element] = {}
+        self._before: list[Statement] = []
+        self._after: list[Statement] = []
+
+    def rewrite(self) -> Block:
+        match self._loop.body:
+            case (Store(target, Element() as source),) | (If(_, (Store(target, Element() as source),)),):
+                outer = self._loop.body[0]
+                if direct := self._copy(target, source, outer.conditions if isinstance(outer, If) else ()):
+                    return direct
+        body = self._block(self._loop.body, ())
+        return (*self._before, replace(self._loop, body=body), *self._after)
+
+    def _block(self, block: Block, conditions: Conditions) -> Block:
+        result: list[Statement] = []
+        for statement in block:
+            if isinstance(statement, If):
+                statement = replace(statement, body=self._block(statement.body, conditions + statement.conditions))
+            elif isinstance(statement, Store | CheckedIndex):
+                statement = replace(statement, value=self._value(statement.value, conditions))
+            if isinstance(statement, Store):
+                held = self._registers(statement.target)
+                if copy := self._copy(statement.target, held, conditions):
+                    self._after += copy
+                    statement = replace(statement, target=held)
+            result.append(statement)
+        return tuple(result)
+
+    def _value(self, value: Value, conditions: Conditions) -> Value:
+        match value:
+            case Apply():
+                return replace(value, operands=tuple(self._value(operand, conditions) for operand in value.operands))
+            case Masked():
+                return replace(value, value=self._value(value.value, conditions + value.conditions))
+            case Element() if (value, conditions) not in self._loaded:
+                held = self._registers(value)
+                copy = self._copy(held, value, conditions)
+                self._before += copy
+                self._loaded[value, conditions] = held if copy else value
+        return self._loaded[value, conditions] if isinstance(value, Element) else value
+
+    def _registers(self, element: Element) -> Element:
+        return Element(Buffer(f"{element.buffer.label}_v", element.buffer.dtype, "local", self._width), self._lane)
+
+    def _copy(self, target: Element, source: Element, conditions: Conditions) -> Block:
+        """The whole loop's worth of `target = source` by vectors, if one side is local and that can be done."""
+        lane = self._lane
+        local, memory = (target, source) if target.buffer.space == "local" else (source, target)
+        if local.buffer.space != "local" or memory.buffer.space == "local" or memory.buffer in self._both_ways:
+            return ()
+        tested = [condition.index for condition in conditions]
+        if lane in symbols(local.index - lane) or any(self._defined & symbols(i) for i in (memory.index, *tested)):
+            return ()
+        lanes = vector_lanes(memory, lane, self._width, self._example)
+        if lanes == 1 or any(lane in symbols(index - lane * _step(index, lane)) for index in tested):
+            return ()
+        copies = (
+            VectorCopy(self._at(target, first), self._at(source, first), lanes)
+            for first in range(0, self._width, lanes)
+        )
+        steady: list[Condition | bool] = []
+        whole: list[Condition | bool] = []
+        for condition in conditions:
+            step = _step(condition.index, lane)
+            ends = [
+                check(replace(condition, index=substitute(condition.index, {lane: end})))
+                for end in (0, self._width - 1)
+            ]
+            if step == 0 or (step == 1 and self._multiples(condition.index - lane, condition.bound)):
+                steady.append(ends[0])
+            else:
+                whole += [ends[condition.below]] if step == 1 else ends
+        by_element = replace(self._loop, body=guarded(conditions, Store(target, source)))
+        if False in whole:
+            return ()
+        partial = tuple(condition for condition in whole if isinstance(condition, Condition))
+        return guarded(steady, *([If(partial, tuple(copies), (by_element,))] if partial else copies))
+
+    def _multiples(self, *values: Index) -> bool:
+        return all(self._example.divides(self._width, value) for value in values)
+
+    def _at(self, element: Element, lane: int) -> Element:
+        return Element(element.buffer, element.index - self._lane + lane)
+
+
+def _step(index: Index, lane: Symbol) -> Index:
+    return by_index(index).get((lane,), 0)

@@ -1,0 +1,76 @@
+"""Fit a producer's loops to those of one consumer.
+
+Where a loop that both use runs over an axis that the producer lacks, the producer gets that axis as a *phantom*: it
+is recomputed along it, and both index the loop alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from fuser.ir.domain import Domain, IterDomain, Merge, Step, ancestors, repeat
+from fuser.ir.matching import Match, same_step
+
+Pairs = Sequence[tuple[IterDomain, IterDomain]]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The producer's domain, with phantoms last in `logical`, and what they and its shared loops are in the consumer."""
+
+    domain: Domain
+    phantoms: tuple[IterDomain, ...]
+    shared: tuple[IterDomain, ...]
+
+
+def fit(match: Match, position: int, pinned: Collection[str]) -> Fit:
+    """Besides the shared loops, those bound to a `pinned` dimension are fitted: data cannot move along them."""
+    producer, consumer = match.producer, match.consumer
+    shared = tuple(consumer.loop[place] for place in match.shared_loops(position))
+    bound = {(match.label[axis], axis.parallel) for axis in producer.loop if axis.parallel in pinned}
+    adopted = ancestors(
+        consumer.history, [*shared, *(a for a in consumer.loop if (match.label[a], a.parallel) in bound)]
+    )
+    borrowed = [
+        s for s in consumer.history if not adopted.isdisjoint(s.outputs) and match.label[s.outputs[0]] is not None
+    ]
+    if not any(map(match.is_trivial, borrowed)):
+        return Fit(producer, (), shared)
+
+    current = {match.label[axis]: axis for axis in producer.logical}
+    phantoms: dict[IterDomain, IterDomain] = {}
+    steps: list[Step] = []
+    done = {match.label[step.outputs[0]] for step in borrowed if not match.is_trivial(step)}
+    for step in borrowed + [step for step in producer.steps if match.label[step.outputs[0]] not in done]:
+        phantoms.update((axis, IterDomain(axis.extent)) for axis in step.inputs if match.label[axis] is None)
+        steps.append(repeat(step, [phantoms.get(axis) or current[match.label[axis]] for axis in step.inputs]))
+        current.update(zip(match.labels(step.outputs), steps[-1].outputs, strict=True))
+    loop = tuple(current[label] for label in match.labels(producer.loop))
+    for new, old in zip(loop, producer.loop, strict=True):
+        new.parallel = old.parallel
+    logical = (*producer.logical, *phantoms.values())
+    return Fit(replace(producer, logical=logical, steps=tuple(steps), loop=loop), tuple(phantoms), shared)
+
+
+def structure(domain: Domain) -> Hashable:
+    """Equal for two fits of one tensor only if they iterate it alike."""
+    number = {axis: place for place, axis in enumerate(domain.logical)}
+    described: list[Hashable] = [axis.extent for axis in domain.logical]
+    for step in domain.steps:
+        how = None if isinstance(step, Merge) else (step.by_inner, step.outer.extent, step.inner.extent)
+        described.append((how, *(number[axis] for axis in step.inputs)))
+        number.update([(axis, len(number) + side) for side, axis in enumerate(step.outputs)])
+    return tuple(described)
+
+
+def same_axes(producer: Domain, consumer: Domain, pairs: Pairs) -> dict[IterDomain, IterDomain]:
+    """For each axis of the producer that always has the index of one of the consumer's, that axis."""
+    same = dict(pairs)
+    consumed_by = {step.inputs: step for step in consumer.history}
+    for step in producer.steps:
+        if all(axis in same for axis in step.inputs):
+            theirs = consumed_by.get(tuple(same[axis] for axis in step.inputs))
+            if theirs and same_step(step, theirs):
+                same.update(zip(step.outputs, theirs.outputs, strict=True))
+    return same

@@ -1,0 +1,35 @@
+"""Which device runs a call."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+
+from fuser.errors import DeviceError, user_depth
+from fuser.runtime.devices.cuda import Cuda, gpu_available
+from fuser.runtime.devices.interface import Device
+
+NAMES = ("cuda", "emulator")
+_NO_GPU = 'no GPU is available, so this runs on the emulator, which is slow; pass device="emulator" if you mean that'
+
+
+def check_name(name: str | None) -> None:
+    if name is not None and name not in NAMES:
+        raise DeviceError(f"there is no device {name!r}; choose one of {NAMES}")
+
+
+def choose(name: str | Device | None, gpu: int | None) -> Device:
+    """The named device, which never falls back; else the GPU that holds the inputs, or any, or the emulator."""
+    if name is None and gpu is None and not gpu_available():
+        warnings.warn(_NO_GPU, RuntimeWarning, stacklevel=user_depth())
+        name = "emulator"
+    if name is None or name == "cuda":
+        return Cuda(gpu)
+    return emulator(counting=False) if isinstance(name, str) else name
+
+
+@functools.cache
+def emulator(counting: bool) -> Device:
+    from fuser.runtime.devices.emulator import Emulator
+
+    return Emulator(counting=counting)

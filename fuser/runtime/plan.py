@@ -1,0 +1,87 @@
+"""The kernels that run a fusion, for every call that is like one example.
+
+A call's values stand in numbered slots: the inputs, the outputs, the scalars that the host computes, and the arrays
+between kernels.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fuser.codegen.code import Code
+from fuser.codegen.cuda import print_cuda
+from fuser.ir.fusion import Fusion
+from fuser.ir.integers import Symbol, Values
+from fuser.ir.tensor import TensorView
+from fuser.lower.context import Argument, Example, Interface, Target
+from fuser.lower.kernel import Buffer, Kernel, Space
+from fuser.lower.pipeline import lower
+from fuser.runtime.arrays import Description
+from fuser.runtime.layouts import Layout
+
+MOST_PLANS = 64
+
+
+@dataclass(frozen=True)
+class Step:
+    scheduler: str
+    kernel: Kernel
+    code: Code
+
+
+@dataclass(frozen=True)
+class Plan:
+    example: Example
+    steps: tuple[Step, ...]
+
+
+class Planner:
+    """Makes the plans of one fusion, which must not change, and finds one again for a call that it suits."""
+
+    def __init__(self, fusion: Fusion) -> None:
+        self.fusion = fusion
+        self._arguments = [*fusion.inputs.values(), *fusion.outputs]
+        self._layouts = {
+            slot: Layout.of(tensor.name, slot, tuple(map(fusion.sizes.canonical, tensor.shape)))
+            for slot, tensor in enumerate(self._arguments)
+            if not tensor.is_scalar
+        }
+        computed = [tensor for tensor in fusion.tensors if tensor.is_scalar and not tensor.is_input]
+        numbered = enumerate([*self._arguments, *computed])
+        self.scalars: dict[TensorView, int] = {tensor: slot for slot, tensor in numbered if tensor.is_scalar}
+        self.slots = len(self._arguments) + len(computed)
+        self._lock = threading.Lock()
+        self._plans: dict[Target, list[Plan]] = {}
+
+    def values(self, sizes: Mapping[Symbol, int], arrays: Sequence[Description | None]) -> Values:
+        """All that a plan may depend on, given the description of each input and output."""
+        known = dict(sizes)
+        for slot, description in enumerate(arrays):
+            if description:
+                known.update(self._layouts[slot].values(description))
+        return Values(known)
+
+    def plan(self, values: Values, target: Target) -> Plan:
+        with self._lock:
+            plans = self._plans.setdefault(target, [])
+            found = next((plan for plan in plans if plan.example.agrees_with(values)), None)
+            if found is None:
+                found = self._build(Example(values), target)
+                plans.insert(0, found)
+                del plans[MOST_PLANS:]
+            return found
+
+    def _build(self, example: Example, target: Target) -> Plan:
+        def argument(slot: int, space: Space) -> Argument:
+            tensor, layout = self._arguments[slot], self._layouts[slot]
+            buffer = Buffer(tensor.name, tensor.dtype, space, slot=slot, misalignment=layout.misalignment)
+            return Argument(buffer, layout.offset(example))
+
+        count = len(self.fusion.inputs)
+        inputs = {self._arguments[slot]: argument(slot, "input") for slot in self._layouts if slot < count}
+        inputs |= {t: Argument(Buffer(t.name, t.dtype, "scalar", slot=slot)) for t, slot in self.scalars.items()}
+        interface = Interface(inputs, [argument(slot, "output") for slot in range(count, len(self._arguments))])
+        kernel = lower("fused_kernel", self.fusion, interface, example, target)
+        return Plan(example, (Step("manual", kernel, print_cuda(kernel)),))

@@ -1,0 +1,117 @@
+"""Carry one tensor's schedule to the others."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from fuser.errors import ScheduleError
+from fuser.ir.domain import LAUNCHED, IterDomain
+from fuser.ir.matching import Match
+from fuser.ir.printing import describe_axes
+from fuser.ir.tensor import TensorView, schedulable
+from fuser.scheduler.paths import Hop, best_paths
+from fuser.scheduler.replay import Replay, replay
+
+
+class TransformPropagator:
+    """Plans, at once, the best path from `reference` to every other tensor; `run` replays its loops along them.
+
+    `position` limits this to the reference's first loops, and `within` to those tensors.
+    """
+
+    def __init__(
+        self, reference: TensorView, position: int | None = None, within: Iterable[TensorView] | None = None
+    ) -> None:
+        self._reference = schedulable(reference, "TransformPropagator")
+        self._position = -1 if position is None else position
+        chosen = set(reference.fusion.tensors) if within is None else _chosen(reference, within)
+        self.hops = best_paths(
+            reference,
+            reference.position(self._position),
+            lambda edge, forward: (edge.consumer if forward else edge.producer) in chosen,
+        )
+        self._graph_version = reference.fusion.graph_version
+        self._report: list[str] = []
+
+    def run(self) -> TransformPropagator:
+        reference = self._reference
+        if reference.fusion.graph_version != self._graph_version:
+            raise ScheduleError(
+                f"the fusion has changed since the paths from {reference.mention} were planned; "
+                "make a new TransformPropagator"
+            )
+        replays = replay_along(reference, reference.position(self._position), self.hops)
+        for tensor, replayed in replays.items():
+            tensor.domain = replayed.domain
+        reference.fusion.mark_scheduled()
+        self._report = [
+            describe_axes(done.domain.loop) + (f"  stopped: {done.stopped}" if done.stopped else "")
+            for done in replays.values()
+        ]
+        return self
+
+    def __repr__(self) -> str:
+        reference = self._reference
+        loops = self._report or [describe_axes(reference.loop), *["(not replayed yet)"] * len(self.hops)]
+        rows = [("hop", *(str(axis.extent) for axis in reference.root), "replayed loops")]
+        for hop, replayed in zip(self.hops, loops[1:], strict=True):
+            rows.append((f"{hop.source.name} -> {hop.target.name}", *hop.preserved, replayed))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n  ".join([f"propagate from {reference.name} {loops[0]}", *lines])
+
+
+def replay_along(reference: TensorView, position: int, hops: Sequence[Hop]) -> dict[TensorView, Replay]:
+    """Each tensor's new domain. Nothing is changed yet, so a refusal leaves the fusion as it was."""
+    replays = {reference: Replay(reference.domain, position)}
+    for hop in hops:
+        source = replays[hop.source]
+        producer, consumer = (source.domain, hop.target.domain)[:: 1 if hop.forward else -1]
+        replays[hop.target] = replay(Match(producer, consumer, hop.edge.axes()), hop.forward, source.position)
+        if replays[hop.target].domain is not hop.target.domain:
+            hop.target.check_unshared(f"replay {reference.name}'s loops on", replays[hop.target].domain.loop)
+    return replays
+
+
+def parallelize_like(reference: TensorView) -> None:
+    """Copy the reference's block, thread and core bindings to the axes of other tensors that match its own."""
+    fusion = schedulable(reference, "parallelize_like").fusion
+    owner = {axis: tensor for tensor in fusion.tensors for axis in tensor.loop}
+    matches: dict[IterDomain, list[IterDomain]] = {}
+    for tensor in fusion.tensors:
+        for edge in tensor.producer_edges():
+            first: dict[int, IterDomain] = {}
+            for axis, label in edge.match().label.items():
+                if label is not None and (other := first.setdefault(label, axis)) is not axis:
+                    matches.setdefault(axis, []).append(other)
+                    matches.setdefault(other, []).append(axis)
+
+    bound = {axis: axis.parallel for axis in reference.loop if axis.parallel in LAUNCHED}
+    queue = deque(bound)
+    while queue:
+        axis = queue.popleft()
+        for other in matches.get(axis, ()):
+            if other not in bound:
+                bound[other] = bound[axis]
+                queue.append(other)
+
+    # Nearest first, and after a tensor's other bindings: in `y + y.T` two of its axes match, and one must yield.
+    changed = [axis for axis in bound if owner.get(axis, reference) is not reference]
+    for axis in changed:
+        axis.parallel = "serial"
+    for axis in changed:
+        if all(other.parallel != bound[axis] for other in owner[axis].loop):
+            axis.parallel = bound[axis]
+    fusion.mark_scheduled()
+
+
+def _chosen(reference: TensorView, within: Iterable[TensorView]) -> set[TensorView]:
+    if isinstance(within, TensorView) or not isinstance(within, Iterable):
+        raise ScheduleError(f"`within` must be a list of tensors, not {type(within).__name__}")
+    tensors = list(within)
+    for tensor in tensors:
+        if not isinstance(tensor, TensorView) or tensor.fusion is not reference.fusion:
+            what = tensor.mention if isinstance(tensor, TensorView) else repr(tensor)
+            raise ScheduleError(f"`within` holds {what}; list only tensors of the same Fusion as {reference.mention}")
+    return set(tensors)

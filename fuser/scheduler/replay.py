@@ -1,0 +1,121 @@
+"""Give one tensor the loops of its neighbour."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fuser.ir.domain import Domain, IterDomain, Merge, Step, ancestors, can_merge, merged_kind, repeat
+from fuser.ir.matching import Label, Match
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The target's new domain, where its replayed loops end, and why they end early if they do."""
+
+    domain: Domain
+    position: int
+    stopped: str | None = None
+
+
+def replay(match: Match, forward: bool, position: int) -> Replay:
+    """Replay the source's first `position` loops on the target: the consumer if `forward`, else the producer."""
+    source, target = (match.producer, match.consumer) if forward else (match.consumer, match.producer)
+    steps = source.steps if forward else source.history
+    wanted = _wanted(match, source, position)
+    stopped = None
+    if len(match.places(wanted, target.loop, forward)) < len(wanted):
+        obstacles = _obstacles(match, steps, target, forward)
+        for count, axis in enumerate(wanted):
+            if reason := obstacles.get(match.label[axis]):
+                wanted, stopped = wanted[:count], f"{axis} {reason}"
+                break
+    places = match.places(wanted, target.loop, forward)
+    if len(places) == len(wanted):
+        return Replay(target, places[-1] + 1 if places else 0, stopped)
+    return Replay(_rebuild(match, wanted, source, steps, target), len(wanted), stopped)
+
+
+def carried_position(match: Match, forward: bool, position: int) -> int:
+    """Where the target's loops stop matching the source's first `position`, with nothing replayed."""
+    source, target = (match.producer, match.consumer) if forward else (match.consumer, match.producer)
+    places = match.places(_wanted(match, source, position), target.loop, forward)
+    return places[-1] + 1 if places else 0
+
+
+def _wanted(match: Match, source: Domain, position: int) -> list[IterDomain]:
+    return [axis for axis in source.loop[:position] if match.label[axis] in match.shared]
+
+
+def _obstacles(match: Match, steps: Sequence[Step], target: Domain, forward: bool) -> dict[Label, str]:
+    """Why the target cannot have each of the source's axes that it cannot have."""
+    cuts = "would undo the steps of a view or rfactor"
+    fixed = target.fixed if forward else ()
+    consumed = {match.label[axis] for step in fixed for axis in step.inputs}
+    kinds = {match.label[axis]: axis.kind for axis in target.logical}
+    known = consumed | set(kinds)
+    failed: dict[Label, str] = {}
+    for step in steps:
+        inputs, outputs = match.labels(step.inputs), match.labels(step.outputs)
+        if match.is_trivial(step) or outputs[0] in known:
+            continue
+        reason = next((failed[label] for label in inputs if label in failed), None)
+        if reason is None and not consumed.isdisjoint(inputs):
+            reason = cuts
+        elif reason is None and not all(label in kinds for label in inputs):
+            reason = "is made in part from an axis that it lacks"
+        elif reason is None and isinstance(step, Merge) and not can_merge(*(kinds[label] for label in inputs)):
+            reason = "would merge a reduction with an iteration axis"
+        if reason:
+            failed.update(dict.fromkeys(outputs, reason))
+        else:
+            kinds.update(dict.fromkeys(outputs, merged_kind(kinds[inputs[0]], kinds[inputs[-1]])))
+    return failed | dict.fromkeys(consumed, cuts)
+
+
+def _rebuild(
+    match: Match, wanted: Sequence[IterDomain], source: Domain, source_steps: Sequence[Step], target: Domain
+) -> Domain:
+    needed = set(match.labels(ancestors(source_steps, wanted))) - {None}
+    needed_steps = [
+        step for step in source_steps if not match.is_trivial(step) and needed & set(match.labels(step.outputs))
+    ]
+    halves = {match.label[axis] for step in needed_steps for axis in step.outputs} - needed
+
+    # Keep each old step that is needed anyway, or that leaves the needed axes alone.
+    live = dict.fromkeys(target.logical)
+    steps: list[Step] = []
+
+    def take(step: Step) -> None:
+        steps.append(step)
+        for axis in step.inputs:
+            del live[axis]
+        live.update(dict.fromkeys(step.outputs))
+
+    for step in target.steps:
+        harmless = needed.isdisjoint(match.labels(step.inputs)) or needed & set(match.labels(step.outputs))
+        if harmless and all(axis in live for axis in step.inputs):
+            take(step)
+    by_label = {match.label[axis]: axis for axis in live}
+    for step in needed_steps:
+        if all(label in by_label for label in match.labels(step.inputs)):
+            take(repeat(step, [by_label.pop(label) for label in match.labels(step.inputs)]))
+            by_label.update(zip(match.labels(step.outputs), steps[-1].outputs, strict=True))
+
+    loop = [by_label[label] for label in match.labels(wanted)]
+    source_order = _first_loops(source_steps, source.loop)
+    for axis in sorted(source_order, key=source_order.__getitem__):
+        if match.label[axis] in halves and (half := by_label.pop(match.label[axis], None)):
+            loop.append(half)
+    old_order = _first_loops(target.steps, target.loop)
+    loop += sorted((axis for axis in live if axis not in loop), key=old_order.__getitem__)
+    return replace(target, steps=tuple(steps), loop=tuple(loop))
+
+
+def _first_loops(steps: Sequence[Step], loop: Sequence[IterDomain]) -> dict[IterDomain, tuple[int, ...]]:
+    """A key that orders axes by the first loop made from each."""
+    order: dict[IterDomain, tuple[int, ...]] = {axis: (place,) for place, axis in enumerate(loop)}
+    for step in reversed(steps):
+        first = min(order[axis] for axis in step.outputs)
+        order.update((axis, (*first, side)) for side, axis in enumerate(step.inputs))
+    return order

@@ -1,0 +1,84 @@
+"""Schedule calls that add a tensor: copies to stage data in, and the first part of a reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from fuser.errors import ScheduleError
+from fuser.ir.domain import Domain, ancestors, axis_of
+from fuser.ir.movement import copy_of
+from fuser.ir.operations import Read, Reduction, coordinate, with_operands
+from fuser.ir.tensor import TensorView, schedulable
+from fuser.scheduler.replay import replay
+
+
+def cache_after(tensor: TensorView) -> TensorView:
+    """Insert a copy between `tensor` and its consumers, and return it."""
+    fusion = schedulable(tensor, "cache_after").fusion
+    if not tensor.consumers:
+        raise ScheduleError(f"{tensor.mention} has no consumers to read a cache; for an output use cache_before")
+    if tensor.inline_position:
+        raise ScheduleError(f"{tensor.mention} is already inlined in its consumers; add caches first and inline last")
+    consumers = list(tensor.consumers)
+    cache = copy_of(tensor, place=fusion.place_of(tensor) + 1)
+    cache.name = f"{tensor.name}_cache"
+    for consumer in consumers:
+        fusion.redefine(consumer, with_operands(consumer.operation, lambda t: cache if t is tensor else t))
+    fusion.mark_scheduled()
+    return cache
+
+
+def cache_before(tensor: TensorView) -> TensorView:
+    """Move the definition of `tensor`, with its loops, to a new tensor that it copies, and return that."""
+    fusion = schedulable(tensor, "cache_before").fusion
+    if tensor.is_input:
+        raise ScheduleError(f"{tensor.mention} is an input and has no definition to cache; use cache_after")
+    if tensor.shared_loops():
+        raise ScheduleError(f"{tensor.mention} already shares loops by inlining; add caches first and inline last")
+    cache = fusion.define(tensor.operation, tensor.domain, tensor.dtype, place=fusion.place_of(tensor))
+    cache.name, cache.line = f"{tensor.name}_cache", tensor.line
+    axes = range(tensor.ndim)
+    tensor.domain = Domain.of(map(axis_of, tensor.shape))
+    fusion.redefine(tensor, Read("copy", cache, tuple(map(coordinate, axes)), tuple(zip(axes, axes, strict=True))))
+    _keep_loops(cache, tensor)
+    fusion.mark_scheduled()
+    return cache
+
+
+def rfactor(tensor: TensorView, axes: Iterable[int]) -> TensorView:
+    """Move the reduction of these loop axes to a new producer of `tensor`, and return it."""
+    fusion, operation = schedulable(tensor, "rfactor").fusion, tensor.operation
+    if not isinstance(operation, Reduction):
+        raise ScheduleError(
+            f"cannot rfactor {tensor.mention}, which is no reduction; call it on the sum, max or the like"
+        )
+    if not isinstance(axes, Iterable):
+        raise ScheduleError(f"rfactor needs a list of loop axes of {tensor.mention}, such as [{axes}]")
+    moved = [tensor.loop[tensor.place(axis)] for axis in axes]
+    if not moved or len(set(moved)) < len(moved):
+        raise ScheduleError(f"rfactor needs at least one loop axis of {tensor.mention}, and none of them twice")
+    for axis in moved:
+        if any(source.kind != "reduction" for source in ancestors(tensor.domain.steps, [axis])):
+            raise ScheduleError(
+                f"cannot rfactor axis {tensor.loop.index(axis)} of {tensor.mention}: {axis} is not made of reduction "
+                f"axes alone; choose among the reduction loops of {list(tensor.loop)}"
+            )
+    first, rest, _ = tensor.domain.rfactor(moved)
+    tensor.check_unshared("rfactor", rest.loop)
+    partial = fusion.define(operation, first, tensor.dtype, place=fusion.place_of(tensor))
+    partial.name = f"{tensor.name}_part{len(rest.loop)}"
+    tensor.domain = rest
+    fusion.redefine(tensor, replace(operation, operand=partial))
+    fusion.mark_scheduled()
+    return partial
+
+
+def _keep_loops(producer: TensorView, copy: TensorView) -> None:
+    """Give a fresh copy the loops and bindings of the tensor that it copies."""
+    (edge,) = copy.producer_edges()
+    copy.domain = replay(edge.match(), True, len(producer.loop)).domain
+    match = edge.match()
+    bindings = {match.label[axis]: axis.parallel for axis in producer.loop}
+    for axis in copy.loop:
+        axis.parallel = bindings.get(match.label[axis], "serial")

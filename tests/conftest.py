@@ -1,0 +1,24 @@
+import functools
+
+import pytest
+
+from fuser.runtime.devices.cuda import gpu_available
+from tests.support.running import run_on
+
+
+def pytest_collection_modifyitems(items):
+    if not gpu_available():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU and CuPy; the emulator ran in its place"))
+
+
+@pytest.fixture(params=["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def run(device):
+    """`run(fusion, inputs)` on each device in turn. On the emulator, every kernel is compiled for sm_90 too."""
+    return functools.partial(run_on, device)

@@ -1,0 +1,31 @@
+"""Run a fusion as tests do, and compare what it gives with NumPy."""
+
+import functools
+
+import numpy as np
+
+import fuser
+from fuser.runtime.devices.nvrtc import compile_cubin
+
+
+@functools.cache
+def _compile_for_sm_90(source):
+    compile_cubin(source, "sm_90")
+
+
+def run_on(device, fusion, inputs, **options):
+    results = fuser.run(fusion, inputs, device=device, **options)
+    if device == "emulator":
+        for kernel in fuser.explain(fusion, inputs).kernels:
+            _compile_for_sm_90(kernel.source)
+    return results
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def assert_close(results, *expected, tolerance=2e-5):
+    for result, wanted in zip(results, expected, strict=True):
+        assert result.shape == np.shape(wanted)
+        np.testing.assert_allclose(result, wanted, rtol=tolerance, atol=tolerance)
