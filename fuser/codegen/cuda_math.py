@@ -96,6 +96,7 @@ _SPELLINGS = {
     "not_equal": _Spelling("{} != {}"),
     "positive": _Spelling("{}"),
     "pow": _library("pow", 2, integers="fuser::power({}, {})"),
+    "quick_reciprocal": _Spelling("fuser::quick_reciprocal({})"),
     "reciprocal": _Spelling("1.0{f} / {}", "fuser::reciprocal({})"),
     "remainder": _Spelling("fuser::float_modulo({}, {})", "fuser::modulo({}, {})"),
     "round": _library("rint", integers="{}"),

@@ -130,6 +130,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "not_equal": _ufunc(np.not_equal, 1),
     "positive": _ufunc(np.positive, 0),
     "pow": Primitive(2, _like(np.power), _pow, 70),
+    "quick_reciprocal": Primitive(1, _like(np.sqrt), np.reciprocal, 5),  # of floats; its last bit may be off
     "reciprocal": Primitive(1, _like(np.reciprocal), _reciprocal, 8),
     "remainder": _ufunc(np.remainder, 45),
     "round": Primitive(1, _unchanged, np.round, 1),

@@ -10,7 +10,7 @@ import math
 from fuser.errors import DefinitionError
 from fuser.ir.arguments import as_axes, as_axis, on_tensor
 from fuser.ir.dtypes import floating
-from fuser.ir.elementwise import Value, cast
+from fuser.ir.elementwise import Value, apply, cast
 from fuser.ir.tensor import TensorView
 from fuser.ops.elementwise import erf, exp, isinf, log, maximum, reciprocal, rsqrt, where
 from fuser.ops.reductions import Axes, kept, mean, reduce, sum
@@ -25,7 +25,7 @@ def relu(x: TensorView, /) -> TensorView:
 @on_tensor
 def sigmoid(x: TensorView, /) -> TensorView:
     """`1 / (1 + exp(-x))`."""
-    return reciprocal(1 + exp(-_as_float(x)))
+    return _over_one_plus_exp(-_as_float(x))
 
 
 @on_tensor
@@ -44,7 +44,7 @@ def gelu(x: TensorView, /, approximate: str = "none") -> TensorView:
         return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
     # (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which costs less and does not cancel for negative x.
     scale = -2 * math.sqrt(2 / math.pi)
-    return x * reciprocal(1 + exp(x * (scale + scale * 0.044715 * (x * x))))
+    return x * _over_one_plus_exp(x * (scale + scale * 0.044715 * (x * x)))
 
 
 @on_tensor
@@ -88,6 +88,10 @@ def rms_norm(x: TensorView, /, weight: Value | None, eps: Value = 1e-6) -> Tenso
 
 def _as_float(x: TensorView) -> TensorView:
     return x if x.dtype.kind == "f" and not x.weak else cast(x, floating(x.dtype))
+
+
+def _over_one_plus_exp(x: TensorView) -> TensorView:
+    return apply("quick_reciprocal", 1 + exp(x))
 
 
 def _below_top(x: TensorView, axis: Axes) -> TensorView:

@@ -16,7 +16,7 @@ EXACT = """abs add astype bitwise_and bitwise_invert bitwise_left_shift bitwise_
     logical_not logical_or logical_xor maximum minimum multiply negative nextafter not_equal positive reciprocal
     remainder round sign signbit sqrt square subtract trunc where"""
 ROUNDED = """acos acosh asin asinh atan atan2 atanh cos cosh cube erf exp expm1 hypot log log10 log1p log2 logaddexp pow
-    rsqrt sin sinh tan tanh"""
+    quick_reciprocal rsqrt sin sinh tan tanh"""
 ULPS = dict.fromkeys(EXACT.split(), 0) | dict.fromkeys(ROUNDED.split(), 4)
 
 
@@ -33,6 +33,7 @@ REFERENCES = {
     "cube": lambda x: np.square(x) * x,
     "erf": lambda x: np.vectorize(math.erf)(x.astype(float)).astype(np.exp(x).dtype),
     "pow": power,
+    "quick_reciprocal": lambda x: 1 / x.astype(np.sqrt(x).dtype),
     "reciprocal": lambda x: np.reciprocal(x) if x.dtype.kind == "f" else np.reciprocal(x + (x == 0)) * (x != 0),
     "round": lambda x: x if x.dtype == bool else np.round(x),
     "rsqrt": lambda x: 1 / np.sqrt(x),

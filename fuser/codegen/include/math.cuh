@@ -96,6 +96,17 @@ template <class T> __device__ inline T float_modulo(T a, T b) {
 // 1 / x rounded towards 0, and 0 for 0.
 template <class T> __device__ inline T reciprocal(T x) { return fuser::magnitude(x) == 1 ? x : (T)0; }
 
+// Within 1 ULP, subnormals included. Rounding correctly costs twice as much, and a branch for each element.
+__device__ inline double quick_reciprocal(double x) { return 1.0 / x; }
+__device__ inline float quick_reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+    asm("rcp.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return 1.0f / x;
+#endif
+}
+
 // A negative power is rounded towards 0.
 template <class T> __device__ inline T power(T base, T exponent) {
     T result = 1;
