@@ -10,7 +10,7 @@ import numpy as np
 from fuser.errors import DefinitionError
 from fuser.ir.arguments import as_int, as_size
 from fuser.ir.domain import Domain, axis_of
-from fuser.ir.integers import Expr, Index
+from fuser.ir.integers import Expr, Index, Values, symbols
 from fuser.ir.operations import Constant, Read, coordinate
 from fuser.ir.simplify import Condition, is_less, maximum, minimum
 from fuser.ir.tensor import TensorView
@@ -89,11 +89,11 @@ def _entries(x: TensorView, key: object) -> list[object]:
 
 
 def _from_either_end(x: TensorView, axis: int, entry: object) -> tuple[Index, bool]:
-    """An index or bound, and whether it counts from the end. A symbolic one must keep its apparent sign."""
+    """An index or bound, and whether it counts from the end. A symbolic one keeps the sign it has for huge sizes."""
     value = as_size(x, entry, f"an index or slice bound on axis {axis}")
     if isinstance(value, int):
         return value, value < 0
-    backward = is_less(value, 1)
+    backward = Values(dict.fromkeys(symbols(value), 2**31))(value) < 0
     complaint = (
         f"the index {value} on axis {axis} of {x.mention} counts from the {'end' if backward else 'front'}, "
         f"so it must {'' if backward else 'not '}be negative; declare the size as an int to allow both"

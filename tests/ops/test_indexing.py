@@ -43,9 +43,9 @@ def test_every_slice_of_a_symbolic_size_is_pythons_or_a_single_element_that_must
 
 def test_bounds_may_be_sizes():
     def bounds(n, m):
-        return [None, 1, -2, n // 2, n, n - 1, n + 3, m, -m, -(n // 2), n - m]
+        return [None, 1, -2, n // 2, n, n - 1, n + 3, m, -m, -(n // 2), n - m, -n // 2, 1 - m]
 
-    for start, stop, step in itertools.product(range(11), range(11), (1, 2, -1)):
+    for start, stop, step in itertools.product(range(13), range(13), (1, 2, -1)):
         fusion = Fusion()
         x, y = fusion.input("x", ("n",)), fusion.input("y", ("m",))
         given = bounds(*x.shape, *y.shape)
@@ -85,7 +85,7 @@ def test_only_whole_axes_are_paired():
         ["x[::2, 5:0:-2]", "x[-100:100:2, 1::2]"],
         ["x[-1] + x[2, ...]", "x[x.shape[0] - 2]"],
         ["x[None, ..., 3, None]", "x[1, 2]", "x[9:]"],
-        ["x[:, : x.shape[1] // 2] * x[:, x.shape[1] // 2 :]"],
+        ["x[:, : x.shape[1] // 2] * x[:, x.shape[1] // 2 :]", "x[-x.shape[0] // 2 :]"],
         ["(x * 2)[1:][::2, None][:, 0, :3]"],
     ],
     ids=lambda formulas: formulas[0],
