@@ -67,8 +67,8 @@ class _Printer:
         if kernel.shared:
             yield "    extern __shared__ __align__(16) unsigned char shared[];"
         for buffer, offset in kernel.shared.items():
-            pointer = f"{c_type(buffer.dtype)}*"
-            yield f"    {pointer} {self._name(buffer)} = reinterpret_cast<{pointer}>(shared + {offset});  // [{buffer.size}]"
+            pointer, name = f"{c_type(buffer.dtype)}*", self._name(buffer)
+            yield f"    {pointer} {name} = reinterpret_cast<{pointer}>(shared + {offset});  // [{buffer.size}]"
         for dimension, symbol in kernel.dimensions.items():
             yield f"    const {self._int} {symbol.name} = {dimension};"
         yield from self._block(kernel.body)

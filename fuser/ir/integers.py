@@ -140,9 +140,9 @@ class Compound(Atom):
     def __repr__(self) -> str:
         if self.kind == "max":
             return f"max({self.left}, {self.right})"
-        if self.kind == "//" and isinstance(rounded := self.left - self.right + 1, Expr) and not self.varies:
-            if len(terms(rounded)) < len(terms(self.left)):
-                return f"ceil({_operand(rounded)}/{_operand(self.right)})"
+        rounded = self.left - self.right + 1
+        if self.kind == "//" and not self.varies and len(terms(rounded)) < len(terms(self.left)):
+            return f"ceil({_operand(rounded)}/{_operand(self.right)})"
         return f"({_operand(self.left)}{self.kind}{_operand(self.right)})"
 
 

@@ -17,9 +17,6 @@ from fuser.lower.launch import Launch
 from fuser.lower.prepare import GRID
 from fuser.lower.tree import Computation, Link
 
-LOCAL_BYTES = 2048  # for one buffer of one thread
-ALL_LOCAL_BYTES = 64 * 1024
-
 
 @dataclass(frozen=True)
 class Allocation:
@@ -67,9 +64,11 @@ class Allocator:
     def private(self, label: str, dtype: DType, axes: Sequence[IterDomain]) -> Allocation:
         """Memory of one thread: its own, or its share of a workspace if that is too small."""
         size = product(axis.extent for axis in axes) * dtype.itemsize
-        if not axes or self._example.at_most(size, min(LOCAL_BYTES, ALL_LOCAL_BYTES - self._local_bytes)):
+        room = min(self._target.local_bytes, self._target.all_local_bytes - self._local_bytes)
+        if not axes or self._example.at_most(size, room):
             shape = tuple(self._example.bound(axis.extent) for axis in axes)
-            self.bounds.update(zip((axis.extent for axis in axes), shape, strict=True))
+            if not self._target.is_cpu:  # registers need loops that can be unrolled; a stack does not
+                self.bounds.update(zip((axis.extent for axis in axes), shape, strict=True))
             self._local_bytes += math.prod(shape) * dtype.itemsize if axes else 0
             return Allocation(Buffer(label, dtype, "local", max(math.prod(shape), 1)), tuple(axes), shape)
         blocks, threads = ([d for d in reversed(part) if d in self._launch.dimensions] for part in (GRID, THREADS))

@@ -27,6 +27,12 @@ class Target:
     name: str
     shared_bytes: int
     multiprocessors: int = 132
+    local_bytes: int = 2048  # for one buffer of one thread
+    all_local_bytes: int = 64 * 1024
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.name.startswith("cpu")
 
     @staticmethod
     def named(name: str) -> Target:

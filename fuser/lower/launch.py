@@ -10,7 +10,7 @@ from fuser.errors import ScheduleError
 from fuser.ir.domain import BLOCKS, LAUNCHED, THREADS
 from fuser.ir.integers import Index, Symbol, index_symbol, product
 from fuser.ir.simplify import Condition, flatten, maximum
-from fuser.lower.context import Example
+from fuser.lower.context import Example, Target
 from fuser.lower.tree import Computation
 
 MAX_THREADS = 1024
@@ -42,16 +42,17 @@ class Launch:
         return [Condition(index, 1) for dimension, index in self.dimensions.items() if dimension in dimensions]
 
 
-def plan_launch(computations: Iterable[Computation], example: Example) -> Launch:
+def plan_launch(computations: Iterable[Computation], example: Example, target: Target) -> Launch:
     users: dict[str, dict[Index, Computation]] = {dimension: {} for dimension in LAUNCHED}
     for computation in computations:
         for dimension, axis in computation.launched.items():
             users[dimension].setdefault(axis.extent, computation)
-    for user in users["cores"].values():
-        raise ScheduleError(
-            f'{user.tensor.mention} binds a loop to "cores", but this is a CUDA kernel; use "blockIdx.x"'
-        )
-    extents = {dimension: reduce(maximum, found, 0) for dimension, found in users.items()}
+    for dimension in BLOCKS + THREADS if target.is_cpu else ("cores",):
+        for user in users[dimension].values():
+            cure = 'bind it to "cores", or run on "cuda" or "emulator"' if target.is_cpu else 'bind it to "blockIdx.x"'
+            raise ScheduleError(f"{user.tensor.mention} binds a loop to {dimension}, which {target.name} lacks; {cure}")
+    nothing: Index = 0
+    extents = {dimension: reduce(maximum, found, nothing) for dimension, found in users.items()}
     launch = Launch({d: index_symbol(_NAMES[d], extent) for d, extent in extents.items() if extent != 0})
 
     def widest(dimension: str) -> str:

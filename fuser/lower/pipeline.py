@@ -32,7 +32,7 @@ def lower(name: str, fusion: Fusion, interface: Interface, example: Example, tar
     forms = SizeForms(private, example)
     prepared = prepare(private, forms)
     tree = build_tree(prepared)
-    launch = plan_launch(tree.computations, example)
+    launch = plan_launch(tree.computations, example, target)
     writer = Writer(prepared, tree, launch, interface, forms, example, target)
     body = share_guards(insert_barriers(writer.write()))
     body = share_guards(vectorize(body, example))

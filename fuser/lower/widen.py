@@ -17,7 +17,7 @@ Pairs = Sequence[tuple[IterDomain, IterDomain]]
 
 @dataclass(frozen=True)
 class Fit:
-    """The producer's domain, with phantoms last in `logical`, and what they and its shared loops are in the consumer."""
+    """The producer's domain, phantoms last in `logical`, and what they and its shared loops are in the consumer."""
 
     domain: Domain
     phantoms: tuple[IterDomain, ...]

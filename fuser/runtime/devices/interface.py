@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -17,7 +17,7 @@ Dim3 = tuple[int, int, int]
 Launcher = Callable[[Dim3, Dim3, Sequence[Any]], object]
 
 
-class Device(Protocol):
+class Device(Hashable, Protocol):
     @property
     def architecture(self) -> str:
         """What kernels are made for, such as "sm_90"."""
