@@ -9,6 +9,7 @@ from fuser.errors import DefinitionError
 from fuser.ir.domain import Domain, IterDomain, Step, axis_of, equal_runs, view_steps
 from fuser.ir.integers import Index, product
 from fuser.ir.operations import Read, coordinate
+from fuser.ir.simplify import divide
 
 if TYPE_CHECKING:
     from fuser.ir.tensor import TensorView
@@ -52,7 +53,7 @@ def reshape(x: TensorView, shape: Sequence[Index]) -> TensorView:
     rest = product(extent for extent in shape if extent != -1)
     if list(shape).count(-1) > (rest != 0) or any(isinstance(extent, int) and extent < -1 for extent in shape):
         raise DefinitionError(f"cannot view {x.mention} as {tuple(shape)}; give sizes, and at most one -1 beside no 0")
-    missing = sizes.canonical(product(x.shape)) // sizes.canonical(rest)
+    missing = divide(sizes.canonical(product(x.shape)), sizes.canonical(rest))[0]
     shape = [missing if extent == -1 else extent for extent in shape]
     old = [axis for axis, extent in enumerate(x.shape) if extent != 1]
     new = [axis for axis, extent in enumerate(shape) if extent != 1]
