@@ -1,0 +1,129 @@
+"""How LLVM IR spells dtypes, constants and primitives, for scalars and explicit vectors alike."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from fuser.codegen.llvm.math import exact
+from fuser.codegen.llvm.math.lanes import Lanes, at_least, at_most, constant, intrinsic, libm, llvm_type, where
+from fuser.ir.operations import DType
+
+__all__ = ["constant", "emit", "llvm_type"]
+
+
+class _Spelling(NamedTuple):
+    """By the kind of the last operand; a missing one is the same as the one before."""
+
+    floats: Callable[..., Lanes]
+    integers: Callable[..., Lanes] | None = None
+    bools: Callable[..., Lanes] | None = None
+
+
+def _same(x: Lanes) -> Lanes:
+    return x
+
+
+def _never(x: Lanes) -> Lanes:
+    return x.differs(x)
+
+
+_SPELLINGS = {
+    "abs": _Spelling(abs, bools=_same),
+    "acos": _Spelling(partial(libm, "acos")),
+    "acosh": _Spelling(partial(libm, "acosh")),
+    "add": _Spelling(operator.add, bools=operator.or_),
+    "asin": _Spelling(partial(libm, "asin")),
+    "asinh": _Spelling(partial(libm, "asinh")),
+    "atan": _Spelling(partial(libm, "atan")),
+    "atan2": _Spelling(partial(libm, "atan2")),
+    "atanh": _Spelling(partial(libm, "atanh")),
+    "bitwise_and": _Spelling(operator.and_),
+    "bitwise_invert": _Spelling(operator.invert),
+    "bitwise_left_shift": _Spelling(exact.shift_left),
+    "bitwise_or": _Spelling(operator.or_),
+    "bitwise_right_shift": _Spelling(exact.shift_right),
+    "bitwise_xor": _Spelling(operator.xor),
+    "ceil": _Spelling(partial(intrinsic, "ceil"), _same),
+    "copysign": _Spelling(partial(intrinsic, "copysign")),
+    "cos": _Spelling(partial(libm, "cos")),
+    "cosh": _Spelling(partial(libm, "cosh")),
+    "cube": _Spelling(lambda x: x * x * x),
+    "divide": _Spelling(operator.truediv),
+    "equal": _Spelling(exact.comparison(Lanes.equals)),
+    "erf": _Spelling(partial(libm, "erf")),
+    "exp": _Spelling(partial(libm, "exp")),
+    "expm1": _Spelling(partial(libm, "expm1")),
+    "floor": _Spelling(partial(intrinsic, "floor"), _same),
+    "floor_divide": _Spelling(exact.float_floor_divide, exact.floor_divide),
+    "greater": _Spelling(exact.comparison(operator.gt)),
+    "greater_equal": _Spelling(exact.comparison(operator.ge)),
+    "hypot": _Spelling(partial(libm, "hypot")),
+    "isfinite": _Spelling(lambda x: abs(x) < math.inf, lambda x: x.equals(x)),
+    "isinf": _Spelling(lambda x: abs(x).equals(math.inf), _never),
+    "isnan": _Spelling(exact.is_nan),
+    "less": _Spelling(exact.comparison(operator.lt)),
+    "less_equal": _Spelling(exact.comparison(operator.le)),
+    "log": _Spelling(partial(libm, "log")),
+    "log10": _Spelling(partial(libm, "log10")),
+    "log1p": _Spelling(partial(libm, "log1p")),
+    "log2": _Spelling(partial(libm, "log2")),
+    "logaddexp": _Spelling(
+        lambda a, b: exact.maximum(a, b) + libm("log1p", libm("exp", where(a.equals(b), 0, -abs(a - b))))
+    ),
+    "logical_and": _Spelling(operator.and_),
+    "logical_not": _Spelling(operator.invert),
+    "logical_or": _Spelling(operator.or_),
+    "logical_xor": _Spelling(operator.xor),
+    "maximum": _Spelling(exact.maximum, at_least, operator.or_),
+    "minimum": _Spelling(exact.minimum, at_most, operator.and_),
+    "multiply": _Spelling(operator.mul, bools=operator.and_),
+    "negative": _Spelling(operator.neg),
+    "nextafter": _Spelling(exact.nextafter),
+    "not_equal": _Spelling(exact.comparison(Lanes.differs)),
+    "positive": _Spelling(_same),
+    "pow": _Spelling(partial(libm, "pow"), exact.power),
+    "quick_reciprocal": _Spelling(lambda x: 1 / x),
+    "reciprocal": _Spelling(lambda x: 1 / x, exact.reciprocal),
+    "remainder": _Spelling(exact.float_modulo, exact.modulo),
+    "round": _Spelling(partial(intrinsic, "rint"), _same),
+    "rsqrt": _Spelling(lambda x: 1 / intrinsic("sqrt", x)),
+    "sign": _Spelling(exact.sign),
+    "signbit": _Spelling(lambda x: x.bits < 0),
+    "sin": _Spelling(partial(libm, "sin")),
+    "sinh": _Spelling(partial(libm, "sinh")),
+    "sqrt": _Spelling(partial(intrinsic, "sqrt")),
+    "square": _Spelling(lambda x: x * x),
+    "subtract": _Spelling(operator.sub),
+    "tan": _Spelling(partial(libm, "tan")),
+    "tanh": _Spelling(partial(libm, "tanh")),
+    "trunc": _Spelling(partial(intrinsic, "trunc"), _same),
+    "where": _Spelling(where),
+}
+
+
+def emit(
+    builder: ir.IRBuilder,
+    primitive: str,
+    operands: Sequence[ir.Value],
+    dtypes: Sequence[DType],
+    result: DType,
+    features: frozenset[str],
+) -> ir.Value:
+    """The primitive of operands that have these dtypes and one number of lanes, for a target with these features.
+
+    A lane's bits depend on no other lane, nor on how many there are, and no value traps. The builder must be at the
+    end of its block, and may be left at the end of a later one.
+    """
+    lanes = [Lanes(builder, features, value, dtype) for value, dtype in zip(operands, dtypes, strict=True)]
+    if primitive == "astype":
+        return exact.astype(lanes[0], result).value
+    floats, integers, bools = _SPELLINGS[primitive]
+    kind = dtypes[-1].kind
+    spelling = floats if kind == "f" else (bools if kind == "b" else None) or integers or floats
+    return spelling(*lanes).value
