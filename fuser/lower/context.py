@@ -11,6 +11,7 @@ from fuser.errors import DeviceError
 from fuser.ir.integers import Index, Values, by_index
 from fuser.ir.simplify import exact_quotient
 from fuser.ir.tensor import TensorView
+from fuser.lower.cpu.processors import NAMES, Processor, processor_named
 from fuser.lower.kernel import Buffer
 
 Answer = TypeVar("Answer", bound=Hashable)
@@ -29,16 +30,22 @@ class Target:
     multiprocessors: int = 132
     local_bytes: int = 2048  # for one buffer of one thread
     all_local_bytes: int = 64 * 1024
+    vector_bytes: int = VECTOR_BYTES
+    processor: Processor | None = None  # of a CPU, with the sizes of its caches
 
     @property
     def is_cpu(self) -> bool:
-        return self.name.startswith("cpu")
+        return self.processor is not None
 
     @staticmethod
     def named(name: str) -> Target:
+        if isinstance(name, str) and name in NAMES:
+            # Local buffers are on the stack. The count of cores is nominal, so that no result depends on the real one.
+            processor = processor_named(name)
+            return Target(name, 0, 64, 128 * 1024, 256 * 1024, processor.vector_bytes, processor)
         found = re.fullmatch(r"sm_(\d{2,3})[af]?", name) if isinstance(name, str) else None
         if not found:
-            raise DeviceError(f'{name!r} is no target; name a CUDA architecture, such as "sm_90"')
+            raise DeviceError(f'{name!r} is no target; name a CUDA architecture, such as "sm_90", or "cpu"')
         return Target(name, _SHARED_KIB.get(int(found[1]), 48) * 1024)
 
 

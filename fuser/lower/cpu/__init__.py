@@ -1,0 +1,1 @@
+"""The passes that only kernels for a CPU go through."""
