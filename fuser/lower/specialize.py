@@ -31,7 +31,7 @@ class SizeForms:
             if axis.parallel == "vectorize"
         }
         for sources, width in wishes:
-            if isinstance(width, int):
+            if isinstance(width, int) and width > 1:
                 self._show_multiple(sources, width & -width)
 
     def __call__(self, value: Index) -> Index:
