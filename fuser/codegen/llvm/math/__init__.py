@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from fuser.codegen.llvm.math import exact
-from fuser.codegen.llvm.math.lanes import Lanes, at_least, at_most, constant, intrinsic, libm, llvm_type, where
+from fuser.codegen.llvm.math import exact, exponential, logarithm, trigonometry
+from fuser.codegen.llvm.math.lanes import Lanes, at_least, at_most, constant, intrinsic, llvm_type, sqrt, where
 from fuser.ir.operations import DType
 
 __all__ = ["constant", "emit", "llvm_type"]
@@ -29,20 +29,16 @@ def _same(x: Lanes) -> Lanes:
     return x
 
 
-def _never(x: Lanes) -> Lanes:
-    return x.differs(x)
-
-
 _SPELLINGS = {
     "abs": _Spelling(abs, bools=_same),
-    "acos": _Spelling(partial(libm, "acos")),
-    "acosh": _Spelling(partial(libm, "acosh")),
+    "acos": _Spelling(trigonometry.acos),
+    "acosh": _Spelling(logarithm.acosh),
     "add": _Spelling(operator.add, bools=operator.or_),
-    "asin": _Spelling(partial(libm, "asin")),
-    "asinh": _Spelling(partial(libm, "asinh")),
-    "atan": _Spelling(partial(libm, "atan")),
-    "atan2": _Spelling(partial(libm, "atan2")),
-    "atanh": _Spelling(partial(libm, "atanh")),
+    "asin": _Spelling(trigonometry.asin),
+    "asinh": _Spelling(logarithm.asinh),
+    "atan": _Spelling(trigonometry.atan),
+    "atan2": _Spelling(trigonometry.atan2),
+    "atanh": _Spelling(logarithm.atanh),
     "bitwise_and": _Spelling(operator.and_),
     "bitwise_invert": _Spelling(operator.invert),
     "bitwise_left_shift": _Spelling(exact.shift_left),
@@ -51,31 +47,29 @@ _SPELLINGS = {
     "bitwise_xor": _Spelling(operator.xor),
     "ceil": _Spelling(partial(intrinsic, "ceil"), _same),
     "copysign": _Spelling(partial(intrinsic, "copysign")),
-    "cos": _Spelling(partial(libm, "cos")),
-    "cosh": _Spelling(partial(libm, "cosh")),
+    "cos": _Spelling(trigonometry.cos),
+    "cosh": _Spelling(exponential.cosh),
     "cube": _Spelling(lambda x: x * x * x),
     "divide": _Spelling(operator.truediv),
     "equal": _Spelling(exact.comparison(Lanes.equals)),
-    "erf": _Spelling(partial(libm, "erf")),
-    "exp": _Spelling(partial(libm, "exp")),
-    "expm1": _Spelling(partial(libm, "expm1")),
+    "erf": _Spelling(exponential.erf),
+    "exp": _Spelling(exponential.exp),
+    "expm1": _Spelling(exponential.expm1),
     "floor": _Spelling(partial(intrinsic, "floor"), _same),
     "floor_divide": _Spelling(exact.float_floor_divide, exact.floor_divide),
     "greater": _Spelling(exact.comparison(operator.gt)),
     "greater_equal": _Spelling(exact.comparison(operator.ge)),
-    "hypot": _Spelling(partial(libm, "hypot")),
+    "hypot": _Spelling(trigonometry.hypot),
     "isfinite": _Spelling(lambda x: abs(x) < math.inf, lambda x: x.equals(x)),
-    "isinf": _Spelling(lambda x: abs(x).equals(math.inf), _never),
+    "isinf": _Spelling(lambda x: abs(x).equals(math.inf), lambda x: x.differs(x)),
     "isnan": _Spelling(exact.is_nan),
     "less": _Spelling(exact.comparison(operator.lt)),
     "less_equal": _Spelling(exact.comparison(operator.le)),
-    "log": _Spelling(partial(libm, "log")),
-    "log10": _Spelling(partial(libm, "log10")),
-    "log1p": _Spelling(partial(libm, "log1p")),
-    "log2": _Spelling(partial(libm, "log2")),
-    "logaddexp": _Spelling(
-        lambda a, b: exact.maximum(a, b) + libm("log1p", libm("exp", where(a.equals(b), 0, -abs(a - b))))
-    ),
+    "log": _Spelling(logarithm.log),
+    "log10": _Spelling(logarithm.log10),
+    "log1p": _Spelling(logarithm.log1p),
+    "log2": _Spelling(logarithm.log2),
+    "logaddexp": _Spelling(logarithm.logaddexp),
     "logical_and": _Spelling(operator.and_),
     "logical_not": _Spelling(operator.invert),
     "logical_or": _Spelling(operator.or_),
@@ -87,21 +81,21 @@ _SPELLINGS = {
     "nextafter": _Spelling(exact.nextafter),
     "not_equal": _Spelling(exact.comparison(Lanes.differs)),
     "positive": _Spelling(_same),
-    "pow": _Spelling(partial(libm, "pow"), exact.power),
+    "pow": _Spelling(logarithm.power, exact.power),
     "quick_reciprocal": _Spelling(lambda x: 1 / x),
     "reciprocal": _Spelling(lambda x: 1 / x, exact.reciprocal),
     "remainder": _Spelling(exact.float_modulo, exact.modulo),
     "round": _Spelling(partial(intrinsic, "rint"), _same),
-    "rsqrt": _Spelling(lambda x: 1 / intrinsic("sqrt", x)),
+    "rsqrt": _Spelling(lambda x: 1 / sqrt(x)),
     "sign": _Spelling(exact.sign),
     "signbit": _Spelling(lambda x: x.bits < 0),
-    "sin": _Spelling(partial(libm, "sin")),
-    "sinh": _Spelling(partial(libm, "sinh")),
-    "sqrt": _Spelling(partial(intrinsic, "sqrt")),
+    "sin": _Spelling(trigonometry.sin),
+    "sinh": _Spelling(exponential.sinh),
+    "sqrt": _Spelling(sqrt),
     "square": _Spelling(lambda x: x * x),
     "subtract": _Spelling(operator.sub),
-    "tan": _Spelling(partial(libm, "tan")),
-    "tanh": _Spelling(partial(libm, "tanh")),
+    "tan": _Spelling(trigonometry.tan),
+    "tanh": _Spelling(exponential.tanh),
     "trunc": _Spelling(partial(intrinsic, "trunc"), _same),
     "where": _Spelling(where),
 }

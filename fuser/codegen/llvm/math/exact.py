@@ -7,7 +7,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fuser.codegen.llvm.math.lanes import Lanes, at_least, at_most, fma, intrinsic, libm, repeat, unless, where
+from fuser.codegen.llvm.math.lanes import (
+    Lanes,
+    at_least,
+    at_most,
+    fma,
+    intrinsic,
+    libm,
+    repeat,
+    rounder,
+    sign_of,
+    unless,
+    where,
+)
 from fuser.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64
 from fuser.ir.operations import DType
 
@@ -42,11 +54,6 @@ def comparison(compare: Callable[[Lanes, Lanes], Lanes]) -> Callable[[Lanes, Lan
     return compared
 
 
-def sign_of(x: Lanes) -> Lanes:
-    """The sign bit alone: 0.0 or -0.0."""
-    return x & -0.0
-
-
 def sign(x: Lanes) -> Lanes:
     return where(x > 0, 1, where(x < 0, -1, abs(x) if x.is_float else x))
 
@@ -62,7 +69,7 @@ def maximum(a: Lanes, b: Lanes) -> Lanes:
     if a.is_constant:
         a, b = b, a
     # x86's own gives `a` for a tie or a NaN. What mends that depends on `b` alone, off an accumulator's chain.
-    larger = at_least(a, b).bits & (b.bits | (2 ** (b.width - 1) - 1))
+    larger = at_least(a, b).bits & (b.bits | ((1 << b.width - 1) - 1))
     return (larger | -is_nan(b).convert(larger.dtype)).view(a.dtype)
 
 
@@ -74,7 +81,7 @@ def minimum(a: Lanes, b: Lanes) -> Lanes:
 def nextafter(x: Lanes, towards: Lanes) -> Lanes:
     outwards = (x < towards) ^ (x < 0)
     stepped = (x.bits + where(outwards, x.bits.like(1), -1)).view(x.dtype)
-    stepped = where(x.equals(0), sign_of(towards) | float(np.finfo(x.dtype).smallest_subnormal), stepped)
+    stepped = where(x.equals(0), sign_of(towards) | float(x.limits.smallest_subnormal), stepped)
     return where((x < towards) | (x > towards), stepped, where(is_nan(x), x, towards))
 
 
@@ -110,8 +117,7 @@ def floor_divide(a: Lanes, b: Lanes) -> Lanes:
         # Vectors divide only floats. With this many bits to spare, a quotient never rounds to a whole number.
         floats = FLOAT64 if a.width == 32 else FLOAT32
         floor = intrinsic("floor", a.convert(floats) / b.convert(floats))
-        lifted = floor + 1.5 * 2.0 ** np.finfo(floats).nmant  # its low bits are now the integer, wrapped
-        return where(b.equals(0), 0, lifted.bits.convert(a.dtype))
+        return where(b.equals(0), 0, (floor + rounder(floor)).bits.convert(a.dtype))
     if not a.is_signed:
         return where(b.equals(0), 0, a.instruction("udiv", a, at_least(b, 1)))
     trivial = (b + 1).unsigned < 2
@@ -153,5 +159,5 @@ def _fmod(a: Lanes, b: Lanes) -> Lanes:
     quotient = intrinsic("floor", top / bottom)
     rest = fma(-quotient, bottom, top)
     rest = where(rest < 0, rest + bottom, rest) | sign_of(a)
-    usual = (quotient < 2.0 ** np.finfo(a.dtype).nmant) & (bottom < math.inf)
-    return unless(~usual, rest, lambda: libm("fmod", a, b))
+    usual = (quotient < 2.0**a.limits.nmant) & (bottom < math.inf)
+    return unless(~usual, [rest], lambda: [libm("fmod", a, b)])[0]

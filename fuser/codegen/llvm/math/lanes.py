@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -106,6 +106,10 @@ class Lanes:
         return 8 * self.dtype.itemsize
 
     @property
+    def limits(self) -> np.finfo[Any]:
+        return np.finfo(self.dtype.name)
+
+    @property
     def is_float(self) -> bool:
         return self.dtype.kind == "f"
 
@@ -175,6 +179,20 @@ def at_most(x: Lanes, bound: Operand) -> Lanes:
     return where(x > bound, bound, x)
 
 
+def sign_of(x: Lanes) -> Lanes:
+    """The sign bit alone: 0.0 or -0.0."""
+    return x & -0.0
+
+
+def sqrt(x: Lanes) -> Lanes:
+    return intrinsic("sqrt", x)
+
+
+def rounder(x: Lanes) -> float:
+    """Adding this rounds to a whole number, which is then the sum's low bits. Taking it off again is exact."""
+    return 1.5 * 2.0 ** int(x.limits.nmant)
+
+
 def fma(a: Lanes, b: Operand, c: Operand) -> Lanes:
     """`a * b + c`, rounded twice where the hardware has no such instruction."""
     return intrinsic("fma", a, a.like(b), a.like(c)) if a.has_fma else a * b + c
@@ -218,16 +236,18 @@ def repeat(step: Callable[..., tuple[Lanes, ...]], *state: Lanes) -> tuple[Lanes
     return tuple(following)
 
 
-def unless(rare: Lanes, usual: Lanes, otherwise: Callable[[], Lanes]) -> Lanes:
+def unless(rare: Lanes, usual: Sequence[Lanes], otherwise: Callable[[], Sequence[Lanes]]) -> list[Lanes]:
     """`where(rare, otherwise(), usual)` behind a branch. The choice is by lane, so no lane depends on another."""
-    builder = usual.builder
+    builder = rare.builder
     before = builder.block
     with builder.if_then(_any(rare), likely=False):
-        mended, detour = where(rare, otherwise(), usual), builder.block
-    result = builder.phi(usual.value.type)
-    result.add_incoming(usual.value, before)
-    result.add_incoming(mended.value, detour)
-    return usual.wrap(result)
+        mended = [where(rare, new, old) for new, old in zip(otherwise(), usual, strict=True)]
+        detour = builder.block
+    results = [old.wrap(builder.phi(old.value.type)) for old in usual]
+    for result, old, new in zip(results, usual, mended, strict=True):
+        result.value.add_incoming(old.value, before)
+        result.value.add_incoming(new.value, detour)
+    return results
 
 
 def _any(condition: Lanes) -> ir.Value:
