@@ -6,6 +6,7 @@ from fuser.ir.domain import IterDomain
 from fuser.ir.fusion import Fusion
 from fuser.ir.tensor import TensorView
 from fuser.report.explain import explain
+from fuser.report.profile import profile
 from fuser.runtime.cache import cache_info
 from fuser.runtime.program import compile, run
 from fuser.scheduler.inlining import compute_at, inline_at, inline_most
@@ -33,6 +34,7 @@ __all__ = [
     "inline_most",
     "ops",
     "parallelize_like",
+    "profile",
     "rfactor",
     "run",
 ]

@@ -116,12 +116,16 @@ _SPELLINGS = {
 
 
 def c_type(dtype: DType) -> str:
+    if dtype.names:
+        return f"fuser::{'Exponentials' if 'top' in dtype.names else 'Moments'}<{c_type(dtype[0])}>"
     return _TYPES[dtype.name]
 
 
 def literal(constant: Constant) -> str:
     """An expression of exactly the constant's type and value."""
     dtype, value = constant.dtype, constant.value
+    if dtype.names:
+        return f"{c_type(dtype)}{{{', '.join(literal(Constant.of(part, dtype[0])) for part in value)}}}"
     if dtype.kind == "b":
         return "true" if value else "false"
     if dtype.name not in _SUFFIXES:
@@ -143,6 +147,8 @@ def spell(primitive: str, dtypes: Sequence[DType], result_dtype: DType, args: Se
     dtype = dtypes[-1]
     if primitive == "astype":
         return _cast(args[0], dtype, result_dtype)
+    if dtypes[0].names or result_dtype.names:
+        return f"fuser::{primitive}({', '.join(args)})"
     floats, integers, bools = _SPELLINGS[primitive]
     form = floats if dtype.kind == "f" else (bools if dtype.kind == "b" else "") or integers or floats
     if {operand.kind for operand in dtypes} == {"i", "u"}:  # only comparisons mix them

@@ -41,3 +41,9 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (False, True) if dtype == BOOL else (-np.inf, np.inf)
+
+
+def statistic(name: str, real: DType) -> DType:
+    """A tuple that a reduction folds as one value. Only the automatic schedulers make these."""
+    fields = {"exponentials": ("top", "sum"), "moments": ("count", "mean", "squares", "unused")}[name]
+    return np.dtype([(field, real) for field in fields])

@@ -49,7 +49,11 @@ def explain(fusion: Fusion, inputs: Inputs, *, target: str = "sm_90") -> Explana
     values = planner.values(sizes, (*as_copied, *outputs))
     kernels = (
         KernelReport(
-            step.code.name, step.scheduler, step.code.source, *launch_shape(step.kernel, values), step.code.shared_bytes
+            step.code.name,
+            step.scheduled.scheduler,
+            step.code.source,
+            *launch_shape(step.kernel, values),
+            step.code.shared_bytes,
         )
         for step in planner.plan(values, Target.named(target)).steps
     )

@@ -20,15 +20,19 @@ from fuser.lower.kernel import Buffer, Kernel, Space
 from fuser.lower.pipeline import lower
 from fuser.runtime.arrays import Description
 from fuser.runtime.layouts import Layout
+from fuser.scheduler.auto.kernels import Scheduled, schedule_automatically
 
 MOST_PLANS = 64
 
 
 @dataclass(frozen=True)
 class Step:
-    scheduler: str
-    kernel: Kernel
+    scheduled: Scheduled
     code: Code
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.scheduled.kernel
 
 
 @dataclass(frozen=True)
@@ -83,5 +87,11 @@ class Planner:
         inputs = {self._arguments[slot]: argument(slot, "input") for slot in self._layouts if slot < count}
         inputs |= {t: Argument(Buffer(t.name, t.dtype, "scalar", slot=slot)) for t, slot in self.scalars.items()}
         interface = Interface(inputs, [argument(slot, "output") for slot in range(count, len(self._arguments))])
-        kernel = lower("fused_kernel", self.fusion, interface, example, target)
-        return Plan(example, (Step("manual", kernel, print_cuda(kernel)),))
+        if self.fusion.is_scheduled:
+            computed = tuple(tensor.name for tensor in self.fusion.tensors if not tensor.is_input)
+            kernels = [
+                Scheduled("manual", "", computed, lower("fused_kernel", self.fusion, interface, example, target))
+            ]
+        else:
+            kernels = schedule_automatically(self.fusion, interface, self.slots, example, target)
+        return Plan(example, tuple(Step(made, print_cuda(made.kernel)) for made in kernels))

@@ -105,6 +105,9 @@ class Cuda:
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return self._cupy.zeros(shape, dtype)
 
+    def synchronize(self) -> None:
+        self._gpu.synchronize()
+
     def load(self, code: Code) -> Launcher:
         with self.active():
             kernel = self._raw_kernel(code)

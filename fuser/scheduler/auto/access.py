@@ -1,0 +1,53 @@
+"""How wide a segment's accesses can be."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fuser.ir.integers import Compound, Index, Symbol, by_index, polynomial, symbols
+from fuser.lower.context import VECTOR_BYTES, Example
+from fuser.scheduler.auto.groups import extent
+from fuser.scheduler.auto.segment import Access
+
+
+def widest(accesses: Sequence[Access]) -> int:
+    """The largest item size among the accesses that are repeated along the most axes."""
+    most = max((len(access.axes) for access in accesses), default=0)
+    return max((access.buffer.dtype.itemsize for access in accesses if len(access.axes) == most), default=4)
+
+
+def vector_lanes(accesses: Sequence[Access], axis: Symbol, has_tail: bool, example: Example) -> int:
+    """The elements in 16 bytes if every access can take them whole along `axis`, else 1.
+
+    One that could not would waste most of each sector. `has_tail` allows a last, partial vector.
+    """
+    lanes = max(VECTOR_BYTES // widest(accesses), 1)
+    if not has_tail and not example.divides(lanes, extent(axis)):
+        return 1
+    for access in accesses:
+        itemsize = access.buffer.dtype.itemsize
+        step = _step(access.offset, axis, lanes, example)
+        looked_up = any(axis in index.axes for index in access.formula.operands) and access.formula.array is not None
+        if step is None or (looked_up and access.formula.lookups & symbols(access.offset)):
+            return 1
+        if step and not example.divides(min(lanes * itemsize, VECTOR_BYTES), access.buffer.misalignment):
+            return 1
+    return lanes
+
+
+def _step(index: Index, axis: Symbol, lanes: int, example: Example) -> int | None:
+    """1 if the index runs through an aligned vector as the axis does, 0 if it stays put, else None."""
+    moving: Index = 0
+    for factors, coefficient in by_index(index).items():
+        term = polynomial([(factors, 1)])
+        if axis not in symbols(term):
+            continue
+        step = 1 if term is axis else None
+        if isinstance(term, Compound) and (step := _step(term.left, axis, lanes, example)):
+            step = int(term.kind == "%") if example.divides(lanes, term.right) else None
+        if step is None or (step and (moving != 0 or coefficient != 1)):
+            return None
+        moving = term if step else moving
+    if moving == 0:
+        return 0
+    return 1 if example.divides(lanes, index - moving) else None

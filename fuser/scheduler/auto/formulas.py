@@ -1,0 +1,231 @@
+"""What an anchor is at one point of a kernel's space, with every view moved up into the loads.
+
+Formulas are interned, so a value that two anchors need is one formula, while a tensor read under two axis maps is two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from fuser.ir.domain import Merge
+from fuser.ir.integers import Index, Symbol, index_symbol, symbols
+from fuser.ir.operations import Constant, DType, Elementwise, Iota, Operand, Read, Reduction, coordinate, looked_up
+from fuser.ir.primitives import PRIMITIVES
+from fuser.ir.simplify import Condition, Facts, check, divide, recombine, substitute
+from fuser.ir.tensor import TensorView
+from fuser.lower.context import Argument
+
+
+@dataclass(frozen=True)
+class Scalar:
+    argument: Argument
+
+
+@dataclass(frozen=True)
+class Position:
+    index: Index
+
+
+@dataclass(frozen=True)
+class Compute:
+    primitive: str
+    dtypes: tuple[DType, ...]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A reduction over all of the kernel's reduced axes."""
+
+    primitive: str
+    identity: Constant
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """The array's element at `offset`, or with no array the first operand; `fill` where the mask fails.
+
+    The last operands give the values of the `lookups`.
+    """
+
+    array: Argument | None
+    offset: Index
+    mask: Facts
+    fill: Constant
+    lookups: tuple[Symbol, ...] = ()
+
+
+Rule: TypeAlias = Constant | Scalar | Position | Compute | Fold | Fetch
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """`axes` are the coordinates that it varies along, and `lookups` the looked-up indices that it checks."""
+
+    rule: Rule
+    operands: tuple[Formula, ...]
+    dtype: DType
+    origin: TensorView = field(repr=False)
+    axes: frozenset[Symbol]
+    lookups: frozenset[Symbol]
+
+    @property
+    def array(self) -> Argument | None:
+        return self.rule.array if isinstance(self.rule, Fetch) else None
+
+
+def indices_of(rule: Rule) -> list[Index]:
+    if isinstance(rule, Fetch):
+        return [rule.offset, *(condition.index for condition in rule.mask)]
+    return [rule.index] if isinstance(rule, Position) else []
+
+
+def with_indices(rule: Rule, change: Callable[[Index], Index]) -> Rule:
+    if isinstance(rule, Fetch):
+        mask = tuple(replace(condition, index=change(condition.index)) for condition in rule.mask)
+        return replace(rule, offset=change(rule.offset), mask=mask)
+    return Position(change(rule.index)) if isinstance(rule, Position) else rule
+
+
+def in_order(roots: Iterable[Formula], also: Callable[[Formula], Sequence[Formula]] = lambda _: ()) -> list[Formula]:
+    """The roots and all behind them, as operands or by `also`, each just before it is first needed."""
+    done: dict[Formula, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        formula, ready = stack.pop()
+        if ready:
+            done[formula] = None
+        elif formula not in done:
+            stack += [(formula, True), *((needed, False) for needed in (*also(formula), *formula.operands[::-1]))]
+    return list(done)
+
+
+class Formulas:
+    """Expands tensors into formulas. `arrays` has the tensors at which it stops: inputs, scalars and anchors."""
+
+    def __init__(self, arrays: Mapping[TensorView, Argument], canonical: Callable[[Index], Index]) -> None:
+        self._arrays, self._canonical = arrays, canonical
+        self._interned: dict[Hashable, Formula] = {}
+        self._expanded: dict[Hashable, Formula] = {}
+        self._lookups: dict[Symbol, Formula] = {}
+        self._lookup_names: dict[tuple[Formula, Index], Symbol] = {}
+
+    def make(
+        self,
+        rule: Rule,
+        operands: Sequence[Formula],
+        dtype: DType,
+        origin: TensorView,
+        kept: frozenset[Symbol] = frozenset(),
+    ) -> Formula:
+        """A fold varies along the `kept` axes, whatever its operand does."""
+        key = rule, tuple(operands), dtype, kept if isinstance(rule, Fold) else None
+        if key not in self._interned:
+            own = {symbol for index in indices_of(rule) for symbol in symbols(index) if symbol.varies}
+            lookups = frozenset(rule.lookups if isinstance(rule, Fetch) else ()).union(*(o.lookups for o in operands))
+            axes = frozenset(own).union(*(operand.axes for operand in operands)) - lookups
+            axes = kept if isinstance(rule, Fold) else axes
+            self._interned[key] = Formula(rule, tuple(operands), dtype, origin, axes, lookups)
+        return self._interned[key]
+
+    def define(self, anchor: TensorView, index: Sequence[Index]) -> Formula:
+        """The anchor's own formula. `index` covers its logical axes, the reduced ones too."""
+        if not isinstance(operation := anchor.operation, Reduction):
+            return self._compute(anchor, index, ())
+        term = self._expand(operation.operand, index, ())
+        return self.make(Fold(operation.primitive, operation.identity), [term], anchor.dtype, anchor)
+
+    def offset(self, array: Argument, index: Sequence[Index], facts: Facts = ()) -> Index:
+        return substitute(array.offset, {coordinate(axis): place for axis, place in enumerate(index)}, facts)
+
+    def _expand(self, tensor: TensorView, index: Sequence[Index], mask: Facts) -> Formula:
+        """The tensor's value where the mask holds. Elsewhere it is any value, and touches no memory."""
+        index = tuple(0 if extent == 1 else place for extent, place in zip(tensor.shape, index, strict=True))
+        if tensor.is_scalar:
+            return self.make(Scalar(self._arrays[tensor]), (), tensor.dtype, tensor)
+        key = id(tensor), index, mask
+        if key not in self._expanded:
+            if tensor in self._arrays:
+                offset = self.offset(self._arrays[tensor], index, mask)
+                self._expanded[key] = self._fetch(Fetch(self._arrays[tensor], offset, mask, _zero(tensor)), [], tensor)
+            else:
+                self._expanded[key] = self._compute(tensor, index, mask)
+        return self._expanded[key]
+
+    def _compute(self, tensor: TensorView, logical: Sequence[Index], mask: Facts) -> Formula:
+        index = self._root_index(tensor, logical, mask)
+        known = {coordinate(axis): place for axis, place in enumerate(index)}
+        match tensor.operation:
+            case Iota(value):
+                return self.make(Position(substitute(self._canonical(value), known, mask)), (), tensor.dtype, tensor)
+            case Elementwise(primitive, given, dtypes):
+                operands = [self._operand(operand, index, mask, tensor) for operand in given]
+                return self.make(*_folded(Compute(primitive, dtypes), operands, tensor.dtype), tensor.dtype, tensor)
+            case Read() as read:
+                return self._read(tensor, read, index, known, mask)
+        raise AssertionError(tensor)
+
+    def _operand(self, operand: Operand, index: Sequence[Index], mask: Facts, consumer: TensorView) -> Formula:
+        if isinstance(operand, Constant):
+            return self.make(operand, (), operand.dtype, consumer)
+        return self._expand(operand, () if operand.is_scalar else index, mask)
+
+    def _read(
+        self, tensor: TensorView, read: Read, index: Sequence[Index], known: dict[Symbol, Index], outer: Facts
+    ) -> Formula:
+        found = []
+        for place, lookup in enumerate(read.lookups):
+            value = self._operand(lookup.indices, index, outer, tensor)
+            if outer:
+                value = self._fetch(Fetch(None, 0, outer, _zero(lookup.indices)), [value], lookup.indices)
+            key = value, self._canonical(lookup.extent)
+            symbol = self._lookup_names.setdefault(key, index_symbol(f"lookup{len(self._lookups)}", key[1]))
+            self._lookups[symbol], known[looked_up(place)] = value, symbol
+            found.append(symbol)
+        mask, fill = outer, read.fill or _zero(tensor)
+        for condition in read.mask:
+            place_ = substitute(self._canonical(condition.index), known, mask)
+            verdict = check(Condition(place_, self._canonical(condition.bound), condition.below), mask)
+            if verdict is False:
+                return self.make(fill, (), tensor.dtype, tensor)
+            mask += () if verdict is True else (verdict,)
+        value = self._expand(read.operand, [substitute(self._canonical(i), known, mask) for i in read.index], mask)
+        if value.array and isinstance(value.rule, Fetch) and value.rule.mask == mask and mask != outer:
+            value = self.make(replace(value.rule, fill=fill), value.operands, value.dtype, value.origin)
+        elif mask != outer:
+            value = self._fetch(Fetch(None, 0, mask[len(outer) :], fill), [value], tensor)
+        # An index that no load uses, into an axis of size 1, is still checked.
+        unchecked = tuple(symbol for symbol in found if symbol not in value.lookups)
+        return self._fetch(Fetch(None, 0, (), fill, unchecked), [value], tensor) if unchecked else value
+
+    def _fetch(self, rule: Fetch, operands: list[Formula], origin: TensorView) -> Formula:
+        used = {symbol for index in indices_of(rule) for symbol in symbols(index) if symbol in self._lookups}
+        lookups = tuple(sorted(used.union(rule.lookups), key=str))
+        operands += [self._lookups[symbol] for symbol in lookups]
+        return self.make(replace(rule, lookups=lookups), operands, origin.dtype, origin)
+
+    def _root_index(self, tensor: TensorView, logical: Sequence[Index], facts: Facts) -> list[Index]:
+        index = dict(zip(tensor.logical, logical, strict=True))
+        for step in reversed(tensor.domain.fixed):
+            inner = self._canonical(step.inner.extent)
+            if isinstance(step, Merge):
+                index[step.outer], index[step.inner] = divide(index[step.output], inner, facts)
+            else:
+                index[step.input] = recombine(index[step.outer] * inner + index[step.inner], facts)
+        return [index[axis] for axis in tensor.root]
+
+
+def _zero(tensor: TensorView) -> Constant:
+    return Constant.of(0, tensor.dtype)
+
+
+def _folded(rule: Compute, operands: list[Formula], dtype: DType) -> tuple[Rule, list[Formula]]:
+    """Fold constants, where a single instruction gives the same bits on the host as on any device."""
+    constants = [operand.rule for operand in operands if isinstance(operand.rule, Constant)]
+    primitive = PRIMITIVES.get(rule.primitive)
+    if len(constants) < len(operands) or primitive is None or primitive.cost > 1 or rule.primitive == "astype":
+        return rule, operands
+    if any(constant.dtype != wanted for constant, wanted in zip(constants, rule.dtypes, strict=True)):
+        return rule, operands
+    return Constant.of(primitive.evaluate(*(constant.value for constant in constants)), dtype), []

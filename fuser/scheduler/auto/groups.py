@@ -1,0 +1,139 @@
+"""Anchors that share one space of coordinates, and how one such group fits into another's space."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from fuser.ir.domain import equal_runs
+from fuser.ir.integers import Index, Symbol, by_index, product, symbols
+from fuser.ir.simplify import flatten, substitute, unflatten
+from fuser.ir.tensor import TensorView
+from fuser.lower.context import Argument, Example
+from fuser.scheduler.auto.formulas import Fetch, Formula, Formulas, in_order
+
+Placement = dict[Symbol, Index]
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """An anchor at `index` of the group's space. Its result belongs at `offset` in its array."""
+
+    anchor: TensorView
+    array: Argument
+    index: tuple[Index, ...]
+    formula: Formula
+    offset: Index
+
+
+@dataclass(eq=False)
+class Group:
+    """The anchors of one kernel. Its reductions are all over `reduced`, which is None if it has none.
+
+    Every other member covers either the whole space or just the kept axes, each point once.
+    """
+
+    axes: tuple[Symbol, ...]
+    reduced: frozenset[Symbol] | None
+    members: dict[Argument, Member]
+    loads: dict[Argument, dict[Index, None]]  # the offsets at which it reads each array
+    size: int
+
+    @staticmethod
+    def of(axes: tuple[Symbol, ...], reduced: frozenset[Symbol] | None, members: Sequence[Member]) -> Group:
+        formulas = in_order(member.formula for member in members)
+        loads: dict[Argument, dict[Index, None]] = {}
+        for formula in formulas:
+            if isinstance(formula.rule, Fetch) and formula.rule.array:
+                loads.setdefault(formula.rule.array, {})[formula.rule.offset] = None
+        return Group(axes, reduced, {member.array: member for member in members}, loads, len(formulas))
+
+    @property
+    def kept(self) -> tuple[Symbol, ...]:
+        return tuple(axis for axis in self.axes if axis not in (self.reduced or ()))
+
+
+def place(anchor: TensorView, array: Argument, index: Sequence[Index], formulas: Formulas) -> Member:
+    visible = [i for i, axis in zip(index, anchor.logical, strict=True) if axis.kind != "reduction"]
+    return Member(anchor, array, tuple(index), formulas.define(anchor, index), formulas.offset(array, visible))
+
+
+def extent(axis: Symbol) -> Index:
+    assert axis.extent is not None
+    return axis.extent
+
+
+def join(host: Group, guest: Group, formulas: Formulas, example: Example) -> Group | None:
+    """Both in the host's space, if that saves work and each then reads the other's results just where they are made."""
+    passed = [(offset, host.members[a].offset) for a in guest.loads if a in host.members for offset in guest.loads[a]]
+    passed += [(guest.members[a].offset, offset) for a in guest.members for offset in host.loads.get(a, ())]
+    common = [
+        (ours, theirs)
+        for array, offsets in guest.loads.items()
+        for ours in offsets
+        for theirs in host.loads.get(array, ())
+        if symbols(ours) >= set(guest.axes)
+    ]
+    for placement in _placements(host, guest, (passed + common)[:4], bool(passed), example):
+        if any(substitute(ours, placement) != theirs for ours, theirs in passed):
+            continue
+        if passed or host.reduced is None or any(substitute(ours, placement) == theirs for ours, theirs in common):
+            moved = [
+                place(member.anchor, member.array, [substitute(i, placement) for i in member.index], formulas)
+                for member in guest.members.values()
+            ]
+            return _together(host, Group.of(host.axes, host.reduced, moved))
+    return None
+
+
+def _together(host: Group, guest: Group) -> Group | None:
+    loads = host.loads | {array: host.loads.get(array, {}) | offsets for array, offsets in guest.loads.items()}
+    members = host.members | guest.members
+    # Expanding at the new index may simplify otherwise than substituting did, so this is the check that counts.
+    if any(list(loads[array]) != [member.offset] for array, member in members.items() if array in loads):
+        return None
+    return Group(host.axes, host.reduced, members, loads, host.size + guest.size)
+
+
+def _placements(
+    host: Group, guest: Group, links: Sequence[tuple[Index, Index]], dependent: bool, example: Example
+) -> Iterator[Placement]:
+    """One-to-one maps of the guest's space into the host's: those that the links suggest, then row-major order."""
+    if guest.reduced is not None:
+        reduced = ([axis for axis in group.axes if axis not in group.kept] for group in (guest, host))
+        choices = [[(guest.kept, host.kept), tuple(reduced)]]
+    else:
+        choices = [[(guest.axes, host.axes)]]
+        if host.reduced and dependent:
+            choices.append([(guest.axes, host.kept)])
+    for classes in choices:
+        if all(example.equal(_volume(ours), _volume(theirs)) for ours, theirs in classes):
+            for link in [*links, (0, 0)]:
+                yield {axis: index for ours, theirs in classes for axis, index in _align(ours, theirs, *link).items()}
+
+
+def _volume(axes: Sequence[Symbol]) -> Index:
+    return product(map(extent, axes))
+
+
+def _align(ours: Sequence[Symbol], theirs: Sequence[Symbol], our_offset: Index, their_offset: Index) -> Placement:
+    """Pair the axes that take equal steps through an array, and view the rest of theirs as the rest of ours."""
+    our_steps, their_steps = _steps(our_offset), _steps(their_offset)
+    free = list(theirs)
+    placement: Placement = {}
+    for axis in ours:
+        alike = (
+            o for o in free if axis in our_steps and (their_steps.get(o), o.extent) == (our_steps[axis], axis.extent)
+        )
+        if twin := next(alike, None):
+            placement[axis] = twin
+            free.remove(twin)
+    rest = [axis for axis in ours if axis not in placement]
+    for old, new in equal_runs(list(map(extent, free)), list(map(extent, rest))):
+        flat = flatten(free[old], list(map(extent, free[old])))
+        placement.update(zip(rest[new], unflatten(flat, list(map(extent, rest[new]))), strict=True))
+    return placement
+
+
+def _steps(offset: Index) -> Mapping[object, Index]:
+    return {indices[0]: step for indices, step in by_index(offset).items() if len(indices) == 1}

@@ -1,0 +1,48 @@
+"""The steps that the schedulers have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from fuser.ir.domain import IterDomain
+from fuser.ir.tensor import TensorView
+from fuser.scheduler.auto.draft import Draft
+from fuser.scheduler.inlining import inline_most
+
+Hints = dict[IterDomain, str]
+
+
+def power_of_two(value: int) -> int:
+    """The least one that is not below `value`."""
+    return 1 << max(value - 1, 0).bit_length()
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def merge_run(tensor: TensorView, first: int, count: int) -> None:
+    for _ in range(count - 1):
+        tensor.merge(first)
+
+
+def hints_at(tensors: Iterable[TensorView], places: Mapping[int, str]) -> Hints:
+    return {tensor.loop[place]: how for tensor in tensors for place, how in places.items()}
+
+
+def inline(draft: Draft, hints: Hints, apart: Iterable[TensorView]) -> None:
+    """Inline everything as deep as it goes, and give each loop its hint.
+
+    The tensors `apart` get theirs first, which keeps them out of those loops: all their loads are then in flight
+    before the first is used.
+    """
+    _bind(apart, hints)
+    inline_most(draft.fusion)
+    _bind(draft.tensors, hints)
+
+
+def _bind(tensors: Iterable[TensorView], hints: Hints) -> None:
+    for tensor in tensors:
+        for place, axis in enumerate(tensor.loop):
+            if axis in hints:
+                tensor.parallelize(place, hints[axis])

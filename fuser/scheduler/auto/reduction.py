@@ -1,0 +1,90 @@
+"""Reductions whose results feed only work on the kept axes: inner, outer and full."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from fuser.ir.integers import Index
+from fuser.lower.context import WARP, Example, Target
+from fuser.scheduler.auto.access import vector_lanes, widest
+from fuser.scheduler.auto.groups import extent
+from fuser.scheduler.auto.loops import ceil_div, power_of_two
+from fuser.scheduler.auto.segment import Segment, volume
+from fuser.scheduler.auto.tiling import Tiling
+
+BLOCKS_PER_MULTIPROCESSOR = 4  # enough loads in flight to cover the latency of memory
+SHORT_REDUCTION = 8  # this few terms are left to one thread
+NARROW = 64  # vectors in a kept axis that threads can cover whole
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the heuristics know. `last` is the extent of the axis that memory runs along."""
+
+    kept: int
+    reduced: int
+    last: int
+    inner: int
+    lanes: int
+    itemsize: int
+    multiprocessors: int
+
+    def blocks(self, tiling: Tiling) -> int:
+        vectors = self.kept if self.inner else ceil_div(self.kept, self.lanes)
+        return ceil_div(vectors, (tiling.across or ceil_div(self.last, self.lanes)) * tiling.rows)
+
+    def batches(self, tiling: Tiling) -> int:
+        """How many times a block's threads load, if it has the reduced axes to itself."""
+        return ceil_div(self.reduced, tiling.along * tiling.unroll * (self.lanes if self.inner else 1))
+
+
+def describe(segment: Segment, example: Example, target: Target) -> tuple[Index, ...]:
+    """The fields of `Shape`, as sizes to ask about."""
+    last = segment.axes[-1]
+    inner, accesses = last in segment.reduced, segment.loads + segment.stores
+    alone = len(segment.reduced if inner else segment.kept) == 1
+    lanes = vector_lanes(accesses, last, alone, example)
+    sizes = volume(segment.kept), volume(segment.reduced), extent(last)
+    return *sizes, inner, lanes, widest(accesses), target.multiprocessors
+
+
+def choose(segment: Segment, example: Example, target: Target) -> Tiling:
+    return example.ask(_tiling, *describe(segment, example, target))
+
+
+def _tiling(*fields: int) -> Tiling:
+    shape = Shape(*fields)
+    tiling = along_rows(shape, 256) if shape.inner else down_columns(shape, WARP, 256)
+    wanted = ceil_div(BLOCKS_PER_MULTIPROCESSOR * shape.multiprocessors, shape.blocks(tiling))
+    batches = shape.batches(tiling)
+    if batches < 4 or (batches < 16 and shape.blocks(tiling) >= shape.multiprocessors):
+        return tiling
+    return replace(tiling, splits=_power_of_four(min(wanted, batches)))
+
+
+def _power_of_four(value: int) -> int:
+    """Coarse, so that few kernels serve all sizes."""
+    return 1 << ((value - 1).bit_length() + 1 & ~1)
+
+
+def along_rows(shape: Shape, most_threads: int) -> Tiling:
+    """Threads along the row. A row that is shorter than a warp shares one with others, and gets unrolled with them."""
+    unroll = 4 if shape.lanes > 1 else 8
+    vectors = ceil_div(shape.reduced, shape.lanes)
+    if vectors <= WARP:
+        along = max(power_of_two(vectors), 1 if shape.lanes > 1 else 4)
+        return Tiling(True, shape.lanes, 128 // along, along, unroll=1, rows=unroll // 2)
+    along = min(max(power_of_two(ceil_div(vectors, unroll)), WARP), most_threads)
+    return Tiling(True, shape.lanes, max(128 // along, 1), along, unroll)
+
+
+def down_columns(shape: Shape, across: int, threads: int) -> Tiling:
+    """Threads along the kept axis, where memory runs, and the rest of the block down the reduced ones."""
+    unroll = 4 if shape.lanes > 1 else 8
+    if shape.reduced <= SHORT_REDUCTION:
+        return Tiling(False, shape.lanes, 128, 1, unroll)
+    vectors = ceil_div(shape.last, shape.lanes)
+    if vectors < NARROW and vectors & (vectors - 1):  # a warp then runs on from one row into the next
+        return Tiling(False, shape.lanes, 0, threads // (8 if vectors <= 8 else WARP), unroll)
+    across = min(across, power_of_two(vectors))
+    return Tiling(False, shape.lanes, across, threads // across, unroll)

@@ -1,0 +1,194 @@
+"""A group made ready for a scheduler: its formulas closed, its axes in memory order and as few as can be."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from fuser.ir.integers import (
+    Compound,
+    Index,
+    Symbol,
+    Values,
+    atoms,
+    by_index,
+    index_symbol,
+    product,
+    size_symbol,
+    symbols,
+)
+from fuser.ir.simplify import substitute
+from fuser.lower.context import Argument, Example
+from fuser.lower.kernel import Buffer
+from fuser.scheduler.auto.formulas import Fetch, Fold, Formula, Formulas, in_order, indices_of, with_indices
+from fuser.scheduler.auto.groups import Group, extent
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """A load of the formula, or a store of it. `axes` are those along which it is repeated."""
+
+    formula: Formula
+    buffer: Buffer
+    offset: Index
+    axes: frozenset[Symbol]
+
+
+@dataclass(frozen=True)
+class Segment:
+    axes: tuple[Symbol, ...]  # the one that memory runs along is last
+    reduced: tuple[Symbol, ...]
+    formulas: list[Formula]  # operands first
+    stores: list[Access]
+
+    @property
+    def kept(self) -> tuple[Symbol, ...]:
+        return tuple(axis for axis in self.axes if axis not in self.reduced)
+
+    @cached_property
+    def loads(self) -> list[Access]:
+        return _loads(self.formulas)
+
+    @cached_property
+    def ready(self) -> dict[Formula, int]:
+        """The first pass over the reduced axes in which each formula can be had: for a fold, the one after its own."""
+        ready: dict[Formula, int] = {}
+        for formula in self.formulas:
+            ready[formula] = max((ready[o] for o in formula.operands), default=0) + isinstance(formula.rule, Fold)
+        return ready
+
+    def is_swept(self, formula: Formula) -> bool:
+        return not formula.axes.isdisjoint(self.reduced)
+
+    def passes(self, repeated: Collection[Formula] = ()) -> dict[Formula, set[int]]:
+        """The passes that need each formula. One that is not `repeated` is computed in the first of them alone."""
+        needed: dict[Formula, set[int]] = {formula: set() for formula in self.formulas}
+        for store in self.stores:
+            needed[store.formula].add(self.ready[store.formula])
+        for formula in reversed(self.formulas):
+            own = needed[formula] if formula in repeated else {self.computed_in(formula, needed[formula])}
+            for operand in formula.operands:
+                needed[operand] |= own
+        return needed
+
+    def computed_in(self, formula: Formula, passes: Collection[int]) -> int:
+        return self.ready[formula] - 1 if isinstance(formula.rule, Fold) else min(passes)
+
+    @cached_property
+    def is_normalization(self) -> bool:
+        """Whether it runs along the reduced axes again once a reduction is done."""
+        again = [f.operands[0] for f in self.formulas if isinstance(f.rule, Fold)]
+        again += [store.formula for store in self.stores if not store.axes.isdisjoint(self.reduced)]
+        return bool(self.reduced) and any(self.ready[formula] for formula in again)
+
+    def held(self) -> list[list[Formula]]:
+        """For each pass, the formulas of which it leaves a whole row for later ones."""
+        swept = {f: passes for f, passes in self.passes().items() if self.is_swept(f)}
+        count = max(self.ready.values())
+        return [[f for f, passes in swept.items() if min(passes) <= done < max(passes)] for done in range(count)]
+
+
+def volume(axes: Iterable[Symbol]) -> Index:
+    return product(map(extent, axes))
+
+
+def close(group: Group, stores: Mapping[Argument, Sequence[Argument]], formulas: Formulas, example: Example) -> Segment:
+    """`stores` gives, for each member's array, the arrays that its result is written to."""
+    reduced = group.reduced or frozenset()
+    written = []
+    for array, member in group.members.items():
+        visible = [i for i, axis in zip(member.index, member.anchor.logical, strict=True) if axis.kind != "reduction"]
+        covered = frozenset(symbol for i in visible for symbol in symbols(i) if symbol.varies)
+        covered = frozenset(group.kept if covered.isdisjoint(reduced) else group.axes)
+        written += [Access(member.formula, to.buffer, formulas.offset(to, visible), covered) for to in stores[array]]
+    outside = _with_members(group, [store.formula for store in written])
+    order = memory_order(group.axes, [], _loads(f for f in outside if f.array not in group.members) + written, example)
+    moving = [index for f in outside if f.array not in group.members for index in indices_of(f.rule)]
+    moving += [c.index for f in outside if isinstance(f.rule, Fetch) for c in f.rule.mask]
+    renamed, merged_into = _coalesce(order, reduced, moving + [store.offset for store in written])
+
+    def rename(index: Index) -> Index:
+        return substitute(index, renamed)
+
+    closed: dict[Formula, Formula] = {}
+    kept = frozenset(merged_into[axis] for axis in group.kept)
+    for formula in outside:
+        rule, operands = formula.rule, [closed[operand] for operand in formula.operands]
+        if isinstance(rule, Fetch) and rule.array in group.members:
+            rule, operands = replace(rule, array=None, offset=0), [closed[group.members[rule.array].formula], *operands]
+        if isinstance(rule, Fetch) and not (rule.array or rule.mask or rule.lookups):
+            closed[formula] = operands[0]
+        else:
+            made = formulas.make(with_indices(rule, rename), operands, formula.dtype, formula.origin, kept)
+            closed[formula] = made
+    written = [
+        Access(closed[s.formula], s.buffer, rename(s.offset), frozenset(merged_into[axis] for axis in s.axes))
+        for s in written
+    ]
+    axes = tuple(dict.fromkeys(merged_into[axis] for axis in order))
+    return Segment(axes, tuple(a for a in axes if a not in kept), in_order(store.formula for store in written), written)
+
+
+def _with_members(group: Group, roots: Sequence[Formula]) -> list[Formula]:
+    """As `in_order`, with each member's formula before any load of it."""
+    return in_order(roots, lambda f: (group.members[f.array].formula,) if f.array and f.array in group.members else ())
+
+
+def _loads(formulas: Iterable[Formula]) -> list[Access]:
+    return [
+        Access(formula, formula.rule.array.buffer, formula.rule.offset, formula.axes)
+        for formula in formulas
+        if isinstance(formula.rule, Fetch) and formula.rule.array
+    ]
+
+
+def step_along(offset: Index, axis: Symbol, example: Example) -> int:
+    """How far the first step along an axis moves in the example. It guides only choices that are right either way."""
+    start = {symbol: 0 if symbol.varies else example.peek(symbol) for symbol in symbols(offset)}
+    return abs(Values(start | {axis: 1})(offset) - Values(start)(offset))
+
+
+def own_order(access: Access, axes: Sequence[Symbol], example: Example) -> tuple[Symbol, ...]:
+    """The axes that the access moves along, from the largest step to the smallest."""
+    steps = {axis: step_along(access.offset, axis, example) for axis in axes}
+    return tuple(sorted((a for a in axes if steps[a]), key=lambda a: (-steps[a], example.peek(extent(a)) == 1)))
+
+
+def memory_order(
+    axes: Sequence[Symbol], roots: Sequence[Formula], accesses: Sequence[Access], example: Example
+) -> tuple[Symbol, ...]:
+    """The order that suits the most bytes among the accesses that move along the most axes; the later wins a tie."""
+    votes: Counter[tuple[Symbol, ...]] = Counter()
+    for access in reversed([*_loads(in_order(roots)), *accesses]) if len(axes) > 1 else ():
+        votes[own_order(access, axes, example)] += access.buffer.dtype.itemsize
+    best = max(votes, key=lambda order: (len(order), votes[order]), default=())
+    ranked = iter(best)
+    return tuple(next(ranked) if axis in best else axis for axis in axes)
+
+
+def _coalesce(
+    order: Sequence[Symbol], reduced: frozenset[Symbol], indices: Sequence[Index]
+) -> tuple[dict[Symbol, Index], dict[Symbol, Symbol]]:
+    """Make one axis of neighbours that no index tells apart. Return what replaces each axis, and what holds it."""
+    divided = {symbol for i in indices for atom in atoms(i) if isinstance(atom, Compound) for symbol in symbols(atom)}
+    steps = [by_index(index) for index in dict.fromkeys(indices)]
+    runs: list[list[Symbol]] = []
+    for axis in order:
+        outer = runs[-1][-1] if runs else None
+        alike = outer and (outer in reduced) == (axis in reduced) and divided.isdisjoint((outer, axis))
+        if outer and alike and all(step.get((outer,), 0) == step.get((axis,), 0) * extent(axis) for step in steps):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    renamed: dict[Symbol, Index] = {}
+    merged_into: dict[Symbol, Symbol] = {}
+    for place, run in enumerate(runs):
+        size = volume(run)
+        if not isinstance(size, int | Symbol) and run[0] not in divided:  # one symbol, so that one kernel serves more
+            size = size_symbol(f"axis{place}", size)
+        merged = index_symbol(f"a{place}", size)
+        renamed |= dict.fromkeys(run, 0) | {run[-1]: merged}
+        merged_into |= dict.fromkeys(run, merged)
+    return renamed, merged_into

@@ -1,0 +1,134 @@
+"""Cut a fusion into groups of anchors, each of which one scheduler accepts."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from fuser.ir.fusion import Fusion
+from fuser.ir.integers import Index, Symbol, index_symbol, product
+from fuser.ir.operations import Reduction, coordinate
+from fuser.ir.simplify import flatten
+from fuser.ir.tensor import TensorView
+from fuser.lower.context import Argument, Example, Interface
+from fuser.lower.kernel import Buffer
+from fuser.scheduler.auto.cleanup import choose_anchors
+from fuser.scheduler.auto.formulas import Formulas
+from fuser.scheduler.auto.groups import Group, join, place
+from fuser.scheduler.auto.segment import Segment, close, memory_order
+
+MOST_FORMULAS = 2000  # in one kernel: compile time grows faster than its length
+MOST_ARRAYS = 128  # a kernel's parameters must fit in 4 KiB
+MOST_ARRAYS_SIDE_BY_SIDE = 16  # where nothing passes between two groups, joining saves little and costs registers
+NEIGHBOURS = 8  # the latest readers of an array that a new anchor tries to join
+
+
+class Segmenter:
+    """Takes the anchors in order, and merges each with its neighbours while `accepts` agrees and an order remains."""
+
+    def __init__(
+        self, fusion: Fusion, interface: Interface, free_slot: int, example: Example, accepts: Callable[[Segment], bool]
+    ) -> None:
+        self._canonical, self._example, self._accepts = fusion.sizes.canonical, example, accepts
+        self._arrays = dict(interface.inputs)
+        self._formulas = Formulas(self._arrays, self._canonical)
+        self._names, self._slots = itertools.count(), itertools.count(free_slot)
+        self._outputs: dict[TensorView, list[Argument]] = {}
+        for tensor, argument in zip(fusion.outputs, interface.outputs, strict=True):
+            self._outputs.setdefault(tensor, []).append(argument)
+        self._alone: dict[Argument, Group] = {}
+        self._maker: dict[Argument, Group] = {}
+        self._readers: dict[Argument, list[Argument]] = {}
+        for anchor in choose_anchors(fusion):
+            self._add(anchor)
+
+    def groups(self) -> list[Group]:
+        """In an order in which each comes after those that it reads from."""
+        done: dict[Group, None] = {}
+        stack = [(group, False) for group in reversed(self._maker.values())]
+        while stack:
+            group, ready = stack.pop()
+            if ready:
+                done[group] = None
+            elif group not in done:
+                stack += [(group, True), *((source, False) for source in self._sources(group))]
+        return list(done)
+
+    def apart(self, group: Group) -> list[Group]:
+        """The group's anchors, one to a group."""
+        return [self._alone[array] for array in sorted(group.members, key=list(self._alone).index)]
+
+    def segment(self, group: Group) -> Segment:
+        """The group as a kernel that stores its outputs, and whatever other kernels read."""
+        stores: dict[Argument, Sequence[Argument]] = {}
+        for array, member in group.members.items():
+            read_elsewhere = any(reader not in group.members for reader in self._readers.get(array, ()))
+            stores[array] = self._outputs.get(member.anchor) or (
+                [array] if read_elsewhere or len(group.members) == 1 else []
+            )
+        return close(group, stores, self._formulas, self._example)
+
+    def _add(self, anchor: TensorView) -> None:
+        shape = [self._canonical(axis.extent) for axis in anchor.logical]
+        index: list[Index] = [0 if size == 1 else index_symbol(f"c{next(self._names)}", size) for size in shape]
+        kinds = {i: axis.kind for i, axis in zip(index, anchor.logical, strict=True) if isinstance(i, Symbol)}
+        axes = tuple(kinds)
+        reduced = frozenset(axis for axis in axes if kinds[axis] == "reduction")
+        array = self._outputs[anchor][0] if anchor in self._outputs else self._temporary(anchor, index, axes)
+        member = place(anchor, array, index, self._formulas)
+        self._arrays[anchor] = array
+        if self._example.equal(product(map(self._canonical, anchor.shape)), 0):
+            return
+        group = Group.of(axes, reduced if isinstance(anchor.operation, Reduction) else None, [member])
+        self._alone[array] = self._maker[array] = group
+        neighbours = [source for source in group.loads if source in self._maker][::-1]
+        for source in group.loads:
+            neighbours += self._readers.setdefault(source, [])[-NEIGHBOURS:]
+            self._readers[source].append(array)
+        tried = set()
+        for neighbour in neighbours:
+            other = self._maker[neighbour]
+            if other is not group and (other, group) not in tried:
+                tried.add((other, group))
+                group = self._merge(other, group) or group
+
+    def _temporary(self, anchor: TensorView, index: Sequence[Index], axes: tuple[Symbol, ...]) -> Argument:
+        """A dense array whose axes lie in the same order as those of what it is computed from."""
+        order = memory_order(axes, [self._formulas.define(anchor, index)], [], self._example)
+        visible = [i for i, axis in zip(index, anchor.logical, strict=True) if axis.kind != "reduction"]
+        places = [visible.index(axis) for axis in order if axis in visible]
+        shape = [self._canonical(anchor.shape[axis]) for axis in places]
+        buffer = Buffer(anchor.name, anchor.dtype, "output", product(shape), next(self._slots))
+        return Argument(buffer, flatten([coordinate(axis) for axis in places], shape))
+
+    def _merge(self, one: Group, other: Group) -> Group | None:
+        arrays = len({*one.loads, *one.members, *other.loads, *other.members} - self._passed_within(one, other))
+        related = any(self._maker.get(a) is b for group, b in ((one, other), (other, one)) for a in group.loads)
+        if one.size + other.size > MOST_FORMULAS or arrays > (MOST_ARRAYS if related else MOST_ARRAYS_SIDE_BY_SIDE):
+            return None
+        host, guest = sorted((one, other), key=lambda group: (group.reduced is None, -group.size))
+        if self._reaches_by_a_third(one, other) or self._reaches_by_a_third(other, one):
+            return None
+        joined = join(host, guest, self._formulas, self._example)
+        if joined is None or (joined.reduced and not self._accepts(self.segment(joined))):
+            return None
+        self._maker.update(dict.fromkeys(joined.members, joined))
+        return joined
+
+    def _passed_within(self, *groups: Group) -> set[Argument]:
+        return {a for group in groups for a, member in group.members.items() if member.anchor not in self._outputs}
+
+    def _sources(self, group: Group) -> Iterator[Group]:
+        return (self._maker[array] for array in group.loads if self._maker.get(array, group) is not group)
+
+    def _reaches_by_a_third(self, source: Group, reader: Group) -> bool:
+        stack = [group for group in self._sources(reader) if group is not source]
+        seen = set(stack)
+        while stack:
+            for earlier in self._sources(stack.pop()):
+                if earlier is source:
+                    return True
+                if earlier not in seen:
+                    seen.add(earlier)
+                    stack.append(earlier)
+        return False
