@@ -7,7 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fuser.lower.kernel import Kernel
+
 Role = Literal["scalar", "input", "output", "workspace", "zeroed"]
+_ROLES: dict[str, Role] = {role: role for role in ("scalar", "input", "output", "workspace", "zeroed")}
 
 
 @dataclass(frozen=True)
@@ -43,3 +46,8 @@ class Code:
     @property
     def shared_bytes(self) -> int:
         return max((region.offset + region.size for region in self.shared), default=0)
+
+
+def parameters_of(kernel: Kernel) -> tuple[Parameter, ...]:
+    buffers = (Parameter(buffer.label, buffer.dtype, _ROLES[buffer.space]) for buffer in kernel.buffers)
+    return (*buffers, *(Parameter(size.symbol.name, size.dtype, "scalar") for size in kernel.sizes))

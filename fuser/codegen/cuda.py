@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from fuser.codegen.code import Code, Parameter, Role, SharedRegion
+from fuser.codegen.code import Code, SharedRegion, parameters_of
 from fuser.codegen.cuda_math import c_type, literal, prelude, spell
 from fuser.ir.integers import Atom, Compound, Expr, Index, Symbol, product, render
 from fuser.ir.operations import Constant
@@ -36,15 +36,12 @@ from fuser.lower.launch import MAX_THREADS
 
 # A prefix says where a value lives, and keeps a user's name from being a keyword, a macro or one of CUDA's.
 _PREFIXES = {"scalar": "k", "shared": "s", "local": "r"}
-_ROLES: dict[str, Role] = {role: role for role in ("scalar", "input", "output", "workspace", "zeroed")}
 
 
 def print_cuda(kernel: Kernel) -> Code:
     text = "\n".join(_Printer(kernel).function()) + "\n"
-    parameters = [Parameter(buffer.label, buffer.dtype, _ROLES[buffer.space]) for buffer in kernel.buffers]
-    parameters += [Parameter(size.symbol.name, size.dtype, "scalar") for size in kernel.sizes]
     shared = (SharedRegion(b.label, offset, int(b.size) * b.dtype.itemsize) for b, offset in kernel.shared.items())
-    return Code(kernel.name, "\n".join(filter(None, [prelude(text), text])), tuple(parameters), tuple(shared))
+    return Code(kernel.name, "\n".join(filter(None, [prelude(text), text])), parameters_of(kernel), tuple(shared))
 
 
 class _Printer:

@@ -123,6 +123,7 @@ class For:
     extent: Index
     mode: Mode
     body: Block
+    start: Index = 0  # another only for the tail of a loop on a CPU
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,7 @@ class Kernel:
     body: Block
     flags: Buffer | None  # one per checked index
     complaints: tuple[str, ...]  # what each flag means
+    streamed: frozenset[Buffer] = frozenset()  # the outputs that a CPU writes past its caches, in aligned vectors
 
 
 def dtype_of(value: Value) -> DType:
@@ -276,7 +278,9 @@ def map_indices(
         case CheckedIndex(symbol, looked_up, extent, flag):
             return CheckedIndex(symbol, value(looked_up), change(extent), flag)
         case For():
-            return replace(statement, extent=change(statement.extent))
+            return replace(statement, extent=change(statement.extent), start=change(statement.start))
+        case Declare(buffer, initial) if initial:
+            return Declare(buffer, value(initial))
         case If():
             return replace(statement, conditions=conditions(statement.conditions))
         case LastBlock(counter, count, body):

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fuser.codegen.code import Code
-from fuser.codegen.cuda import print_cuda
+from fuser.codegen.printers import print_kernel
 from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Symbol, Values
 from fuser.ir.tensor import TensorView
@@ -94,4 +94,4 @@ class Planner:
             ]
         else:
             kernels = schedule_automatically(self.fusion, interface, self.slots, example, target)
-        return Plan(example, tuple(Step(made, print_cuda(made.kernel)) for made in kernels))
+        return Plan(example, tuple(Step(made, print_kernel(made.kernel, target)) for made in kernels))

@@ -42,7 +42,7 @@ class Program:
 
     def __init__(self, planner: Planner, device: str | Device | None) -> None:
         self._planner, self._fusion = planner, planner.fusion
-        self._device_for = functools.cache(functools.partial(choose, device))
+        self._device_for = functools.cache(functools.partial(choose, device, planner.fusion))
         self._route = functools.lru_cache(MOST_SIGNATURES)(self._find_route)
         self._call = functools.lru_cache(MOST_SIGNATURES)(self._make_call)
 

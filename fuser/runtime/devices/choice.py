@@ -6,10 +6,13 @@ import functools
 import warnings
 
 from fuser.errors import DeviceError, user_depth
+from fuser.ir.domain import BLOCKS, THREADS
+from fuser.ir.fusion import Fusion
+from fuser.lower.context import Target
 from fuser.runtime.devices.cuda import Cuda, gpu_available
 from fuser.runtime.devices.interface import Device
 
-NAMES = ("cuda", "emulator")
+NAMES = ("cuda", "cpu", "emulator")
 _NO_GPU = 'no GPU is available, so this runs on the emulator, which is slow; pass device="emulator" if you mean that'
 
 
@@ -18,13 +21,21 @@ def check_name(name: str | None) -> None:
         raise DeviceError(f"there is no device {name!r}; choose one of {NAMES}")
 
 
-def choose(name: str | Device | None, gpu: int | None) -> Device:
-    """The named device, which never falls back; else the GPU that holds the inputs, or any, or the emulator."""
-    if name is None and gpu is None and not gpu_available():
-        warnings.warn(_NO_GPU, RuntimeWarning, stacklevel=user_depth())
-        name = "emulator"
+def choose(name: str | Device | None, fusion: Fusion, gpu: int | None) -> Device:
+    """The named device, which never falls back; else where the inputs live, unless the fusion is a CUDA program."""
+    if name is None and gpu is None:
+        if not any(axis.parallel in BLOCKS + THREADS for tensor in fusion.tensors for axis in tensor.loop):
+            name = "cpu"
+        elif not gpu_available():
+            warnings.warn(_NO_GPU, RuntimeWarning, stacklevel=user_depth())
+            name = "emulator"
     if name is None or name == "cuda":
         return Cuda(gpu)
+    if name == "cpu":
+        Target.named("cpu")  # says what to install, if llvmlite is missing
+        from fuser.runtime.devices.cpu import Cpu
+
+        return Cpu()
     return emulator(counting=False) if isinstance(name, str) else name
 
 

@@ -20,7 +20,7 @@ Launcher = Callable[[Dim3, Dim3, Sequence[Any]], object]
 class Device(Hashable, Protocol):
     @property
     def architecture(self) -> str:
-        """What kernels are made for, such as "sm_90"."""
+        """What kernels are made for, such as "sm_90" or "cpu"."""
 
     def active(self) -> AbstractContextManager[object]:
         """The context in which to call the methods below."""

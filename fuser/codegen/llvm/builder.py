@@ -1,0 +1,124 @@
+"""llvmlite's builder, with loops, shuffles and stack memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from llvmlite import ir
+
+BIT, BYTE, INT32, INT64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+POINTER, VOID = ir.PointerType(), ir.VoidType()
+
+
+class Spelled(ir.FormattedConstant):  # type: ignore[misc]
+    """A constant as text. llvmlite's own wants an object for each lane, which would be most of a kernel's printing."""
+
+    def __init__(self, kind: ir.Type, text: str) -> None:
+        self.type, self.constant = kind, text
+
+
+def lanes_of(value: ir.Value) -> int:
+    return int(getattr(value.type, "count", 1))
+
+
+def integer(value: int | ir.Value) -> ir.Value:
+    return ir.Constant(INT64, value) if isinstance(value, int) else value
+
+
+def integers(kind: ir.IntType, values: Iterable[int]) -> ir.Value:
+    parts = [f"{kind} {value}" for value in values]
+    return Spelled(ir.VectorType(kind, len(parts)), f"<{', '.join(parts)}>")
+
+
+def zero(kind: ir.Type) -> ir.Value:
+    return Spelled(kind, "zeroinitializer")
+
+
+class _Shuffle(ir.ShuffleVector):  # type: ignore[misc]
+    """Takes an order that is `Spelled`."""
+
+    def __init__(self, block: ir.Block, first: ir.Value, second: ir.Value, order: ir.Value) -> None:
+        kind = ir.VectorType(first.type.element, order.type.count)
+        ir.Instruction.__init__(self, block, kind, "shufflevector", [first, second, order])
+
+
+class Builder(ir.IRBuilder):  # type: ignore[misc]
+    def __init__(self, function: ir.Function) -> None:
+        self._entry = ir.IRBuilder(function.append_basic_block("entry"))
+        super().__init__(function.append_basic_block("start"))
+        self._entry.position_before(self._entry.branch(self.block))
+
+    def stack(self, size: int, name: str) -> ir.Value:
+        """That many bytes, for as long as the function runs."""
+        pointer = self._entry.alloca(ir.ArrayType(BYTE, size), name=name)
+        pointer.type, pointer.align = POINTER, min(size & -size, 64)
+        return pointer
+
+    def advance(self, pointer: ir.Value, kind: ir.Type, count: int | ir.Value) -> ir.Value:
+        return self.gep(pointer, [integer(count)], source_etype=kind) if count else pointer
+
+    def invoke_named(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+        """Call an intrinsic or an outside function, declaring it if need be."""
+        function = self.module.globals.get(name)
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.call(function or ir.Function(self.module, kind, name), arguments)
+
+    def shuffle(self, first: ir.Value, second: ir.Value, lanes: Iterable[int]) -> ir.Value:
+        self._insert(instruction := _Shuffle(self.block, first, second, integers(INT32, lanes)))
+        return instruction
+
+    def pick(self, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        """Those lanes of the vector; one alone is a scalar."""
+        if len(lanes) == 1:
+            return self.extract_element(vector, integer(lanes[0]))
+        return self.shuffle(vector, vector, lanes)
+
+    def spread(self, value: ir.Value, lanes: int) -> ir.Value:
+        """The value with that many lanes, if it has only one."""
+        if lanes_of(value) == lanes:
+            return value
+        if isinstance(value, ir.Constant):
+            return Spelled(ir.VectorType(value.type, lanes), f"splat ({value})")
+        first = self.insert_element(Spelled(ir.VectorType(value.type, 1), "poison"), value, integer(0))
+        return self.shuffle(first, first, [0] * lanes)
+
+    def every(self, bits: ir.Value) -> ir.Value:
+        packed = self.bitcast(bits, ir.IntType(lanes_of(bits)))
+        return self.icmp_signed("==", packed, ir.Constant(packed.type, -1))
+
+    def some(self, bits: ir.Value) -> ir.Value:
+        packed = self.bitcast(bits, ir.IntType(lanes_of(bits)))
+        return self.icmp_signed("!=", packed, zero(packed.type))
+
+    def loop(self, start: int | ir.Value, end: int | ir.Value, name: str, body: Callable[[ir.Value], object]) -> None:
+        start, end = integer(start), integer(end)
+        before, head, after = self.block, self.append_basic_block(name), ir.Block(self.function, f"{name}.end")
+        self.cbranch(self.icmp_signed("<", start, end), head, after)
+        self.position_at_end(head)
+        counter = self.phi(INT64, name)
+        body(counter)
+        following = self.add(counter, integer(1), flags=["nsw"])
+        counter.add_incoming(start, before)
+        counter.add_incoming(following, self.block)
+        self.cbranch(self.icmp_signed("<", following, end), head, after)
+        self.function.blocks.append(after)
+        self.position_at_end(after)
+
+    def either(self, test: ir.Value, yes: Callable[[], ir.Value], no: Callable[[], ir.Value]) -> ir.Value:
+        """Branch, and return what the side taken gave, if the sides give values."""
+        sides = [ir.Block(self.function, name) for name in ("yes", "no", "either")]
+        self.cbranch(test, *sides[:2])
+        results = []
+        for block, side in zip(sides, (yes, no), strict=False):
+            self.function.blocks.append(block)
+            self.position_at_end(block)
+            results.append((side(), self.block))
+            self.branch(sides[2])
+        self.function.blocks.append(sides[2])
+        self.position_at_end(sides[2])
+        if results[0][0] is None:
+            return None
+        result = self.phi(results[0][0].type)
+        for value, block in results:
+            result.add_incoming(value, block)
+        return result

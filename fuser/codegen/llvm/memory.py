@@ -1,0 +1,216 @@
+"""Loads and stores for all lanes at once. None touches an array for a lane that is masked off."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Collection
+
+from llvmlite import ir
+
+from fuser.codegen.llvm.builder import BIT, BYTE, INT32, INT64, VOID, Builder, Spelled, integer, lanes_of, zero
+from fuser.codegen.llvm.indices import Indices, Mask
+from fuser.codegen.llvm.math import llvm_type
+from fuser.ir.integers import Index, by_index
+from fuser.ir.operations import DType
+from fuser.lower.context import VECTOR_BYTES
+from fuser.lower.cpu.processors import LINE_BYTES, Processor
+from fuser.lower.kernel import Buffer, Element
+
+LONGEST_SKIP = 4  # up to this stride, a load takes the elements between too and drops them
+
+
+def stored_type(dtype: DType) -> ir.Type:
+    return BYTE if dtype.kind == "b" else llvm_type(dtype)
+
+
+def name_of(label: str) -> str:
+    return "_".join(re.findall("[A-Za-z0-9]+", label[:48])) or "unnamed"
+
+
+class Memory:
+    """Values here have their stored type: a bool is a byte."""
+
+    def __init__(self, builder: Builder, indices: Indices, processor: Processor, streamed: Collection[Buffer]) -> None:
+        self._builder, self._indices, self._processor, self._streamed = builder, indices, processor, streamed
+        self.pointers: dict[Buffer, ir.Value] = {}
+        self._scratch: dict[tuple[str, int], ir.Value] = {}
+        self._tiles: dict[Buffer, dict[object, list[ir.Value]]] = {}
+
+    def address(self, buffer: Buffer, index: Index, beyond: int = 0) -> ir.Value:
+        if buffer not in self.pointers:  # `_column` may read up to a line past the end
+            size = -(-int(buffer.size) * buffer.dtype.itemsize // LINE_BYTES) * LINE_BYTES + LINE_BYTES
+            self.pointers[buffer] = self._builder.stack(size, name_of(buffer.label))
+        pointer, (computed, offset) = self.pointers[buffer], self._indices.parts(index)
+        for count in (computed or 0, offset + beyond):
+            pointer = self._builder.advance(pointer, stored_type(buffer.dtype), count)
+        return pointer
+
+    def load(self, element: Element, mask: Mask | None) -> ir.Value:
+        """A scalar if all lanes read one element. Lanes that are masked off get 0."""
+        builder, lanes, buffer = self._builder, self._indices.lanes, element.buffer
+        start, step = self._indices.line(element.index) or (0, None)
+        if step == 0:
+            return self._read(self.address(buffer, start), buffer, 1)
+        if mask:
+            return self._load_masked(element, mask)
+        if step is None:
+            places = self._indices.value(element.index)
+            return self._gather(buffer, lambda lane: builder.extract_element(places, integer(lane)), 0)
+        if isinstance(step, int) and (side := self._tile_side(element, start, step)) > 1:
+            return self._column(buffer, start, step, side)
+        if isinstance(step, int) and abs(step) <= LONGEST_SKIP:
+            lowest = min(step * (lanes - 1), 0)
+            span = self._read(self.address(buffer, start, lowest), buffer, abs(step) * (lanes - 1) + 1)
+            return span if step == 1 else builder.pick(span, [lane * step - lowest for lane in range(lanes)])
+        stride = integer(self._indices.value(step))
+        return self._gather(buffer, lambda lane: builder.mul(stride, integer(lane)), start)
+
+    def store(self, element: Element, value: ir.Value, mask: Mask | None) -> None:
+        builder, lanes, buffer = self._builder, self._indices.lanes, element.buffer
+        start, step = self._indices.line(element.index) or (0, None)
+        self._tiles.pop(buffer, None)
+        if step == 0:
+            builder.store(value, self.address(buffer, start), buffer.dtype.itemsize)
+            return
+        value = builder.spread(value, lanes)
+        if mask and self._is_in_registers(element):
+            value, mask = builder.select(self._indices.bits(mask), value, self.load(element, None)), None
+        if step == 1 and not mask:
+            streams = buffer in self._streamed
+            stored = builder.store(
+                value, self.address(buffer, start), VECTOR_BYTES if streams else buffer.dtype.itemsize
+            )
+            if streams:
+                stored.set_metadata("nontemporal", builder.module.add_metadata([ir.Constant(INT32, 1)]))
+        elif step == 1 and mask and self._has_masks(buffer):
+            pointer, bits = self.address(buffer, start), self._indices.bits(mask)
+            builder.invoke_named(f"llvm.masked.store.{_suffix(buffer, lanes)}.p0", VOID, value, pointer, bits)
+        elif step is not None and not mask:
+            pointer, stride = self.address(buffer, start), self._indices.value(step)
+            for lane in range(lanes):
+                builder.store(builder.pick(value, [lane]), pointer, buffer.dtype.itemsize)
+                pointer = builder.advance(pointer, value.type.element, stride)
+        else:
+            self._by_lane(element, value, mask or Mask(0, lanes), loading=False)
+
+    def _load_masked(self, element: Element, mask: Mask) -> ir.Value:
+        builder, lanes, buffer = self._builder, self._indices.lanes, element.buffer
+        start, step = self._indices.line(element.index) or (0, None)
+        nothing = zero(ir.VectorType(stored_type(buffer.dtype), lanes))
+        if self._is_in_registers(element):
+            return builder.select(self._indices.bits(mask), self.load(element, None), nothing)
+        if step == 1 and self._has_masks(buffer):
+            pointer, bits = self.address(buffer, start), self._indices.bits(mask)
+            name = f"llvm.masked.load.{_suffix(buffer, lanes)}.p0"
+            return builder.invoke_named(name, nothing.type, pointer, bits, nothing)
+        if step not in (1, -1):
+            return self._by_lane(element, nothing, mask, loading=True)
+        # Inside a pad, all but the vectors at the edges are whole.
+        return builder.either(
+            builder.every(self._indices.bits(mask)),
+            lambda: self.load(element, None),
+            lambda: self._by_lane(element, nothing, mask, loading=True),
+        )
+
+    def _read(self, pointer: ir.Value, buffer: Buffer, count: int) -> ir.Value:
+        kind = stored_type(buffer.dtype)
+        return self._builder.load(
+            pointer, "", buffer.dtype.itemsize, kind if count == 1 else ir.VectorType(kind, count)
+        )
+
+    def _gather(self, buffer: Buffer, place: Callable[[int], ir.Value], start: Index) -> ir.Value:
+        builder, kind, pointer = self._builder, stored_type(buffer.dtype), self.address(buffer, start)
+        result = Spelled(ir.VectorType(kind, self._indices.lanes), "poison")
+        for lane in range(self._indices.lanes):
+            one = self._read(builder.advance(pointer, kind, place(lane)), buffer, 1)
+            result = builder.insert_element(result, one, integer(lane))
+        return result
+
+    def _by_lane(self, element: Element, value: ir.Value, mask: Mask, loading: bool) -> ir.Value:
+        """Move the active lanes between `value` and memory in a loop, which is short where masks are long."""
+        builder, buffer, kind = self._builder, element.buffer, value.type.element
+        start, step = self._indices.line(element.index) or (0, None)
+        pointer, held = self.address(buffer, start), self._spill("value", value, buffer.dtype.itemsize)
+        places = self._spill("places", self._indices.value(element.index), 8) if step is None else None
+        flags = mask.bits and self._spill("flags", builder.zext(mask.bits, ir.VectorType(BYTE, lanes_of(value))), 1)
+
+        def move(lane: ir.Value) -> None:
+            if step is None:
+                place = builder.load(builder.advance(places, INT64, lane), typ=INT64)
+            else:
+                place = builder.mul(lane, integer(self._indices.value(step)))
+            ends = builder.advance(pointer, kind, place), builder.advance(held, kind, lane)
+            builder.store(self._read(ends[not loading], buffer, 1), ends[loading], buffer.dtype.itemsize)
+
+        def move_if_active(lane: ir.Value) -> None:
+            with builder.if_then(builder.trunc(builder.load(builder.advance(flags, BYTE, lane), typ=BYTE), BIT)):
+                move(lane)
+
+        builder.loop(mask.first, mask.end, "lane", move_if_active if flags else move)
+        return self._read(held, buffer, lanes_of(value)) if loading else None
+
+    def _spill(self, role: str, vector: ir.Value, itemsize: int) -> ir.Value:
+        key = role, lanes_of(vector) * itemsize
+        if key not in self._scratch:
+            self._scratch[key] = self._builder.stack(key[1], role)
+        self._builder.store(vector, self._scratch[key], itemsize)
+        return self._scratch[key]
+
+    def _has_masks(self, buffer: Buffer) -> bool:
+        return ("avx2" if buffer.dtype.itemsize >= 4 else "avx512bw") in self._processor.features
+
+    def _is_in_registers(self, element: Element) -> bool:
+        """Whether all lanes, masked or not, are at fixed places within a local buffer."""
+        start, step = self._indices.line(element.index) or (0, None)
+        if element.buffer.space != "local" or not isinstance(step, int):
+            return False
+        computed, first = self._indices.parts(start)
+        ends = first, first + step * (self._indices.lanes - 1)
+        return computed is None and all(0 <= end < int(element.buffer.size) for end in ends)
+
+    def _tile_side(self, element: Element, start: Index, step: int) -> int:
+        """More than 1 if an unrolled loop reads a local tile column by column, so that square blocks can be turned."""
+        steps = by_index(start)
+        across = any(len(m) == 1 and isinstance(self._indices.known.get(m[0]), int) for m in steps if steps[m] == 1)  # type: ignore[call-overload]
+        forward = all(isinstance(factor, int) and factor > 0 for factor in steps.values())
+        if element.buffer.space != "local" or not across or not forward or step < 0:
+            return 1
+        return math.gcd(step, self._indices.lanes, self._processor.vector_bytes // element.buffer.dtype.itemsize)
+
+    def _column(self, buffer: Buffer, start: Index, step: int, side: int) -> ir.Value:
+        builder, (computed, offset) = self._builder, self._indices.parts(start)
+        turned, column, pieces = self._tiles.setdefault(buffer, {}), offset % side, []
+        for first in range(0, self._indices.lanes, side):
+            key = builder.block, computed, offset - column + first * step, step, side
+            if key not in turned:
+                rows = (self.address(buffer, start, row * step - column) for row in range(first, first + side))
+                turned[key] = _transposed(builder, [self._read(row, buffer, side) for row in rows])
+            pieces.append(turned[key][column])
+        while len(pieces) > 1:
+            pairs = zip(pieces[::2], [*pieces[1::2], pieces[-1]], strict=False)
+            pieces = [builder.shuffle(low, high, range(2 * lanes_of(low))) for low, high in pairs]
+        return (
+            pieces[0]
+            if lanes_of(pieces[0]) == self._indices.lanes
+            else builder.pick(pieces[0], range(self._indices.lanes))
+        )
+
+
+def _transposed(builder: Builder, rows: list[ir.Value]) -> list[ir.Value]:
+    """Swap the off-diagonal quarters of the square, then those of each quarter, and so on."""
+    side = len(rows)
+    distance = side // 2
+    while distance:
+        low = [lane + side - distance if lane & distance else lane for lane in range(side)]
+        high = [lane + distance for lane in low]
+        rows = [
+            builder.shuffle(rows[row & ~distance], rows[row | distance], high if row & distance else low)
+            for row in range(side)
+        ]
+        distance //= 2
+    return rows
+
+
+def _suffix(buffer: Buffer, lanes: int) -> str:
+    return f"v{lanes}{'f' if buffer.dtype.kind == 'f' else 'i'}{8 * buffer.dtype.itemsize}"

@@ -1,0 +1,198 @@
+"""Print the body of a kernel. A vectorized loop is printed once, with a lane for each iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from fuser.codegen.llvm.builder import BYTE, INT32, Builder, integer, lanes_of, zero
+from fuser.codegen.llvm.indices import Indices, Mask
+from fuser.codegen.llvm.math import constant, emit
+from fuser.codegen.llvm.memory import Memory
+from fuser.ir.dtypes import INT64
+from fuser.ir.operations import Constant, DType
+from fuser.ir.simplify import Condition
+from fuser.lower.cpu.processors import Processor
+from fuser.lower.kernel import (
+    Apply,
+    Block,
+    Buffer,
+    CheckedIndex,
+    Declare,
+    Element,
+    For,
+    If,
+    IndexValue,
+    Kernel,
+    LastBlock,
+    Let,
+    Masked,
+    Statement,
+    Store,
+    Value,
+    dtype_of,
+    walk,
+    writes,
+)
+
+
+class Printer:
+    """`named` has the value of each scalar parameter, and of each local scalar that is set only once."""
+
+    def __init__(self, builder: Builder, kernel: Kernel, processor: Processor) -> None:
+        self._builder, self._features = builder, processor.features
+        self.indices = Indices(builder)
+        self.memory = Memory(builder, self.indices, processor, kernel.streamed)
+        self.named: dict[Buffer, ir.Value] = {}
+        self._stored = {element.buffer for statement in walk(kernel.body) for element in writes(statement)}
+        self._mask: Mask | None = None
+
+    def block(self, block: Block) -> None:
+        for statement in block:
+            self._statement(statement)
+
+    def loaded(self, value: ir.Value, dtype: DType) -> ir.Value:
+        """A value as memory holds it, in the type that primitives take."""
+        return self._builder.icmp_unsigned("!=", value, zero(value.type)) if dtype.kind == "b" else value
+
+    def _statement(self, statement: Statement) -> None:
+        builder, indices = self._builder, self.indices
+        match statement:
+            case Store(target, Apply(primitive, (_, term), dtype)) if indices.lane and not indices.varies(target.index):
+                folded = self._fold(primitive, builder.spread(self._value(term), indices.lanes), dtype)
+                self._store(target, self._apply(primitive, [self._value(target), folded], [dtype] * 2, dtype))
+            case Store(target, value):
+                self._store(target, self._value(value))
+            case Declare(buffer, initial) if initial:
+                if buffer in self._stored:
+                    self._store(Element(buffer), self._value(initial))
+                else:
+                    self.named[buffer] = self._value(initial)
+            case Declare():
+                pass
+            case Let(symbol, value):
+                indices.known[symbol] = indices.value(value)
+            case CheckedIndex():
+                self._check(statement)
+            case For():
+                self._loop(statement)
+            case If(conditions, body, otherwise):
+                self._where(conditions, lambda: self.block(body), lambda: self.block(otherwise))
+            case LastBlock(counter, count, body):
+                pointer = self.memory.address(counter.buffer, counter.index)
+                arrived = builder.atomic_rmw("add", pointer, ir.Constant(INT32, 1), "acq_rel")
+                last = builder.trunc(integer(indices.value(count - 1)), INT32)
+                with builder.if_then(builder.icmp_unsigned("==", arrived, last)):
+                    self.block(body)
+            case _:
+                raise AssertionError(statement)
+
+    def _loop(self, loop: For) -> None:
+        indices = self.indices
+
+        def iteration(number: int | ir.Value) -> None:
+            indices.known[loop.variable] = number
+            self.block(loop.body)
+
+        if loop.mode == "vectorize":
+            indices.lane, indices.lanes = loop.variable, int(loop.extent)
+            self.block(loop.body)
+            indices.lane, indices.lanes = None, 1
+        elif loop.mode == "unroll":
+            for number in range(int(loop.extent)):
+                iteration(number)
+        else:
+            self._builder.loop(indices.value(loop.start), indices.value(loop.extent), loop.variable.name, iteration)
+
+    def _where(
+        self, conditions: Sequence[Condition], yes: Callable[[], ir.Value], no: Callable[[], ir.Value]
+    ) -> ir.Value:
+        """Run `yes` for the lanes that meet the conditions, or `no` if there are none."""
+        outer = self._mask
+        test, inner = self.indices.restrict(outer, conditions)
+
+        def masked() -> ir.Value:
+            self._mask = inner
+            result = yes()
+            self._mask = outer
+            return result
+
+        return self._builder.either(test, masked, no)
+
+    def _store(self, target: Element, value: ir.Value) -> None:
+        if target.buffer.dtype.kind == "b":
+            value = self._builder.zext(value, BYTE if lanes_of(value) == 1 else ir.VectorType(BYTE, lanes_of(value)))
+        self.memory.store(target, value, self._mask)
+
+    def _check(self, check: CheckedIndex) -> None:
+        builder, dtype = self._builder, dtype_of(check.value)
+        place = self._apply("astype", [self._value(check.value)], [dtype], INT64)
+        extent = builder.spread(integer(self.indices.value(check.extent)), lanes_of(place))
+        if dtype.kind == "i":
+            place = builder.select(builder.icmp_signed("<", place, zero(place.type)), builder.add(place, extent), place)
+        bad = builder.icmp_unsigned(">=", place, extent)
+        self.indices.known[check.symbol] = builder.select(bad, zero(place.type), place)
+        if self._mask and lanes_of(bad) > 1:
+            bad = builder.and_(bad, self.indices.bits(self._mask))
+        with builder.if_then(builder.some(bad), likely=False):
+            flag = self.memory.address(check.flag.buffer, check.flag.index)
+            builder.atomic_rmw("xchg", flag, ir.Constant(INT32, 1), "monotonic")
+
+    def _value(self, value: Value) -> ir.Value:
+        match value:
+            case Constant():
+                return constant(value)
+            case Element(buffer) if buffer in self.named:
+                return self.named[buffer]
+            case Element(buffer):
+                return self.loaded(self.memory.load(value, self._mask), buffer.dtype)
+            case IndexValue(index, dtype):
+                return self._apply("astype", [integer(self.indices.value(index))], [INT64], dtype)
+            case Apply(primitive, operands, dtype):
+                return self._apply(primitive, list(map(self._value, operands)), list(map(dtype_of, operands)), dtype)
+            case Masked():
+                return self._masked(value)
+
+    def _masked(self, masked: Masked) -> ir.Value:
+        builder, by_lane = self._builder, any(self.indices.varies(condition.index) for condition in masked.conditions)
+        lanes = self.indices.lanes if by_lane else 1
+
+        def inside() -> ir.Value:
+            nonlocal lanes
+            value = self._value(masked.value)
+            lanes = max(lanes, lanes_of(value))
+            if not (by_lane and self._mask):
+                return value
+            choices = builder.spread(value, lanes), constant(masked.otherwise, lanes)
+            return builder.select(self.indices.bits(self._mask), *choices)
+
+        return self._where(masked.conditions, inside, lambda: constant(masked.otherwise, lanes))
+
+    def _apply(self, primitive: str, operands: list[ir.Value], dtypes: list[DType], result: DType) -> ir.Value:
+        lanes = max(map(lanes_of, operands))
+        operands = [self._builder.spread(operand, lanes) for operand in operands]
+        return emit(self._builder, primitive, operands, dtypes, result, self._features)
+
+    def _fold(self, primitive: str, terms: ir.Value, dtype: DType) -> ir.Value:
+        """Combine the active lanes, half with half."""
+        builder = self._builder
+
+        def combine(low: Sequence[ir.Value], high: Sequence[ir.Value]) -> list[ir.Value]:
+            """Each side is terms and, under a mask, which of them count."""
+            both = self._apply(primitive, [low[0], high[0]], [dtype] * 2, dtype)
+            if len(low) == 1:
+                return [both]
+            return [
+                builder.select(low[1], builder.select(high[1], both, low[0]), high[0]),
+                builder.or_(low[1], high[1]),
+            ]
+
+        state, odd = [terms, *([self.indices.bits(self._mask)] if self._mask else [])], []
+        while (count := lanes_of(state[0])) > 1:
+            odd += [[builder.pick(part, [count - 1]) for part in state]] * (count % 2)
+            halves = range(count // 2), range(count // 2, count // 2 * 2)
+            state = combine(*([builder.pick(part, half) for part in state] for half in halves))
+        for last in odd:
+            state = combine(state, last)
+        return state[0]

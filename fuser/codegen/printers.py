@@ -1,0 +1,16 @@
+"""The printer for each target."""
+
+from __future__ import annotations
+
+from fuser.codegen.code import Code
+from fuser.codegen.cuda import print_cuda
+from fuser.lower.context import Target
+from fuser.lower.kernel import Kernel
+
+
+def print_kernel(kernel: Kernel, target: Target) -> Code:
+    if target.processor is None:
+        return print_cuda(kernel)
+    from fuser.codegen.llvm.module import print_llvm  # llvmlite takes a while to import
+
+    return print_llvm(kernel, target.processor)

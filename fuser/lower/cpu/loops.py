@@ -1,0 +1,132 @@
+"""Grant "vectorize" and "unroll" on a CPU.
+
+Afterwards the iterations of a vectorized loop can run in lockstep, one in each lane. No such loop holds another, and
+a store in one either gives each lane its own place or folds all lanes into one accumulator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fuser.ir.integers import Index, Symbol, index_symbol, symbols
+from fuser.ir.simplify import Condition, check, substitute
+from fuser.lower.kernel import (
+    Apply,
+    Block,
+    Buffer,
+    Declare,
+    Element,
+    For,
+    Statement,
+    Store,
+    accesses,
+    guarded,
+    map_blocks,
+    map_indices,
+    walk,
+)
+
+MOST_VECTORS = 8  # hardware vectors in one value; a longer loop goes half as many at a time
+MOST_COPIES = 32  # of any statement, by unrolling
+REGISTERS = 16
+MOST_LANE_BYTES = 128 * 1024  # of the stack, for the copies of arrays that each lane has for itself
+
+
+def grant_loops(body: Block, vector_bytes: int) -> Block:
+    """The body must have its declarations."""
+    room = MOST_LANE_BYTES
+    accumulating: set[Symbol] = set()
+    for statement in walk(body):
+        if isinstance(statement, Store) and is_fold(statement) and statement.target.buffer.space == "local":
+            small = local_bytes(statement.target.buffer) <= REGISTERS * vector_bytes
+            accumulating |= symbols(statement.target.index) if small else set()
+
+    def visit(statement: Statement) -> Statement:
+        nonlocal room
+        statement = map_blocks(statement, lambda block: tuple(map(visit, block)))
+        if not isinstance(statement, For) or not isinstance(statement.extent, int):
+            return statement
+        inner = [loop.mode for loop in walk(statement.body) if isinstance(loop, For)]
+        if statement.mode == "vectorize" and "vectorize" not in inner and _can_run_in_lockstep(statement):
+            widest = max((element.buffer.dtype.itemsize for element in accesses(statement.body)), default=1)
+            most = MOST_VECTORS * vector_bytes // widest
+            lanes = statement.extent if statement.extent <= most else most // 2
+            needed = lanes * sum(local_bytes(buffer) for buffer in _private(statement) if buffer.size != 1)
+            if needed <= room:
+                room -= needed
+                return _vectorized(statement, lanes)
+        # Registers cannot be indexed at run time.
+        wanted = statement.mode == "unroll" or (statement.variable in accumulating and "serial" not in inner)
+        fits = statement.extent * _copies(statement.body) <= (MOST_COPIES if statement.mode == "unroll" else REGISTERS)
+        return replace(statement, mode="unroll" if wanted and fits else "serial")
+
+    return tuple(map(visit, body))
+
+
+def is_fold(store: Store) -> bool:
+    """Whether it is the update of a reduction."""
+    return isinstance(store.value, Apply) and store.value.operands[0] == store.target
+
+
+def local_bytes(buffer: Buffer) -> int:
+    return int(buffer.size) * buffer.dtype.itemsize
+
+
+def move_elements(block: Block, place: Callable[[Element], Element]) -> Block:
+    """The block with every access and declaration changed."""
+
+    def move(statement: Statement) -> Statement:
+        statement = map_blocks(map_indices(statement, lambda index: index, place), lambda b: move_elements(b, place))
+        if isinstance(statement, Declare):
+            return replace(statement, buffer=place(Element(statement.buffer)).buffer)
+        return statement
+
+    return tuple(map(move, block))
+
+
+def _copies(block: Block) -> int:
+    loops = (statement for statement in walk(block) if isinstance(statement, For) and statement.mode == "unroll")
+    return max((int(loop.extent) * _copies(loop.body) for loop in loops), default=1)
+
+
+def _private(loop: For) -> list[Buffer]:
+    """The variables of one iteration. A scalar that keeps its first value is no variable, only a name."""
+    stored = {statement.target.buffer for statement in walk(loop.body) if isinstance(statement, Store)}
+    return [s.buffer for s in walk(loop.body) if isinstance(s, Declare) and s.buffer in stored]
+
+
+def _can_run_in_lockstep(loop: For) -> bool:
+    private = set(_private(loop))
+    stores = (statement for statement in walk(loop.body) if isinstance(statement, Store))
+    return all(s.target.buffer in private or loop.variable in symbols(s.target.index) or is_fold(s) for s in stores)
+
+
+def _vectorized(loop: For, lanes: int) -> For:
+    if lanes != loop.extent:
+        step = index_symbol(f"{loop.variable.name}_step", (loop.extent + lanes - 1) // lanes)
+        lane = index_symbol(f"{loop.variable.name}_lane", lanes)
+        index = step * lanes + lane
+        body = guarded([check(Condition(index, loop.extent))], *_substituted(loop.body, loop.variable, index))
+        return For(step, step.extent or 0, "serial", (_vectorized(For(lane, lanes, "vectorize", body), lanes),))
+    widened = {buffer: replace(buffer, size=buffer.size * lanes) for buffer in _private(loop)}
+
+    def place(element: Element) -> Element:
+        wide = widened.get(element.buffer)
+        return Element(wide, element.index * lanes + loop.variable) if wide else element
+
+    def initialised(block: Block) -> Block:
+        result: list[Statement] = []
+        for statement in block:
+            if isinstance(statement, Declare) and statement.buffer in widened and statement.initial:
+                result += [Declare(statement.buffer), Store(Element(statement.buffer), statement.initial)]
+            else:
+                result.append(map_blocks(statement, initialised))
+        return tuple(result)
+
+    return replace(loop, body=move_elements(initialised(loop.body), place)) if widened else loop
+
+
+def _substituted(block: Block, variable: Symbol, value: Index) -> Block:
+    changed = (map_indices(statement, lambda index: substitute(index, {variable: value})) for statement in block)
+    return tuple(map_blocks(statement, lambda inner: _substituted(inner, variable, value)) for statement in changed)

@@ -1,0 +1,39 @@
+"""Estimate how long a kernel runs, so that a call wakes only the threads that repay it."""
+
+from __future__ import annotations
+
+from fuser.ir.integers import Index, total
+from fuser.ir.primitives import PRIMITIVES
+from fuser.lower.kernel import Apply, Block, CheckedIndex, Declare, Element, For, If, LastBlock, Masked, Store, Value
+
+_ACCESS = 4
+
+
+def instructions(block: Block, vector_bytes: int) -> Index:
+    """Roughly how many the block runs, an access to an array counting as several. Ten take a nanosecond."""
+    parts: list[Index] = []
+    for statement in block:
+        match statement:
+            case For(_, extent, mode, body):
+                times = -(-int(extent) * 4 // vector_bytes) if mode == "vectorize" else extent
+                parts.append(times * instructions(body, vector_bytes))
+            case If(body=body):
+                parts.append(instructions(body, vector_bytes))
+            case LastBlock():  # one thread runs its body
+                parts.append(_ACCESS)
+            case Store(target, value):
+                parts.append(_cost(target) + _cost(value))
+            case CheckedIndex(value=value) | Declare(initial=value) if value:
+                parts.append(_cost(value))
+    return total(parts)
+
+
+def _cost(value: Value) -> int:
+    match value:
+        case Apply(primitive, operands):
+            return PRIMITIVES[primitive].cost + sum(map(_cost, operands))
+        case Masked():
+            return 1 + _cost(value.value)
+        case Element(buffer) if buffer.space not in ("local", "scalar"):
+            return _ACCESS
+    return 0
