@@ -12,6 +12,7 @@ from fuser.codegen.llvm.math.lanes import (
     at_least,
     at_most,
     fma,
+    frozen,
     intrinsic,
     libm,
     repeat,
@@ -118,6 +119,7 @@ def floor_divide(a: Lanes, b: Lanes) -> Lanes:
         floats = FLOAT64 if a.width == 32 else FLOAT32
         floor = intrinsic("floor", a.convert(floats) / b.convert(floats))
         return where(b.equals(0), 0, (floor + rounder(floor)).bits.convert(a.dtype))
+    b = b if b.is_constant else frozen(b)
     if not a.is_signed:
         return where(b.equals(0), 0, a.instruction("udiv", a, at_least(b, 1)))
     trivial = (b + 1).unsigned < 2

@@ -250,12 +250,16 @@ def unless(rare: Lanes, usual: Sequence[Lanes], otherwise: Callable[[], Sequence
     return results
 
 
+def frozen(x: Lanes) -> Lanes:
+    """A masked-off lane may be undefined, which the condition of a branch and a divisor may not."""
+    freeze = ir.Instruction(x.builder.block, x.value.type, "freeze", [x.value])
+    x.builder._insert(freeze)  # llvmlite has no method for it
+    return x.wrap(freeze)
+
+
 def _any(condition: Lanes) -> ir.Value:
-    """Frozen, since a masked-off lane may be undefined and a branch may not."""
     builder, mask = condition.builder, ir.IntType(condition.count)
-    frozen = ir.Instruction(builder.block, condition.value.type, "freeze", [condition.value])
-    builder._insert(frozen)
-    return builder.icmp_unsigned("!=", builder.bitcast(frozen, mask), ir.Constant(mask, 0))
+    return builder.icmp_unsigned("!=", builder.bitcast(frozen(condition).value, mask), ir.Constant(mask, 0))
 
 
 def _call(builder: ir.IRBuilder, name: str, arguments: list[Any]) -> ir.Value:
@@ -263,4 +267,6 @@ def _call(builder: ir.IRBuilder, name: str, arguments: list[Any]) -> ir.Value:
     if function is None:
         types = [argument.type for argument in arguments]
         function = ir.Function(builder.module, ir.FunctionType(types[0], types), name)
+        if not name.startswith("llvm."):  # else pow(10, x) may become another function for some lane counts only
+            function.attributes.add("nobuiltin")
     return builder.call(function, arguments)
