@@ -2,6 +2,7 @@
 
 from fuser import ops
 from fuser.errors import DefinitionError, DeviceError, FuserError, InputError, KernelFault, ScheduleError
+from fuser.frontend.jit import jit
 from fuser.ir.domain import IterDomain
 from fuser.ir.fusion import Fusion
 from fuser.ir.tensor import TensorView
@@ -32,6 +33,7 @@ __all__ = [
     "explain",
     "inline_at",
     "inline_most",
+    "jit",
     "ops",
     "parallelize_like",
     "profile",

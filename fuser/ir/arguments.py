@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +17,20 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+def traceable(function: Callable[P, R]) -> Callable[P, R]:
+    """Hand the call to an argument that has `__fuser_operation__`, as the values in a jitted function do."""
+
+    @functools.wraps(function)
+    def dispatched(*args: P.args, **kwargs: P.kwargs) -> R:
+        for argument in (*args, *kwargs.values()):
+            for value in argument if isinstance(argument, tuple | list) else (argument,):
+                if hasattr(type(value), "__fuser_operation__"):
+                    return cast(R, value.__fuser_operation__(function, args, kwargs))
+        return function(*args, **kwargs)
+
+    return dispatched
+
+
 def on_tensor(function: Callable[Concatenate[TensorView, P], R]) -> Callable[Concatenate[TensorView, P], R]:
     """Make an operation check that it starts with a tensor, and change nothing if it is refused."""
 
@@ -25,7 +39,7 @@ def on_tensor(function: Callable[Concatenate[TensorView, P], R]) -> Callable[Con
         with as_tensor(x, function.__name__).fusion.defining():
             return function(x, *args, **kwargs)
 
-    return checked
+    return traceable(checked)
 
 
 def as_tensor(value: object, call: str) -> TensorView:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fuser.errors import DefinitionError
-from fuser.ir.arguments import on_tensor
+from fuser.ir.arguments import on_tensor, traceable
 from fuser.ir.dtypes import BOOL, as_dtype, extremes
 from fuser.ir.elementwise import Value, apply, cast
 from fuser.ir.tensor import TensorView
@@ -24,14 +24,14 @@ def _unary(primitive: str, doc: str | None = None) -> Callable[[TensorView], Ten
     def function(x: TensorView, /) -> TensorView:
         return apply(primitive, x)
 
-    return _named(function, primitive, doc)
+    return traceable(_named(function, primitive, doc))
 
 
 def _binary(primitive: str) -> Callable[[Value, Value], TensorView]:
     def function(x1: Value, x2: Value, /) -> TensorView:
         return apply(primitive, x1, x2)
 
-    return _named(function, primitive)
+    return traceable(_named(function, primitive))
 
 
 abs = _unary("abs")
@@ -101,6 +101,7 @@ tanh = _unary("tanh")
 trunc = _unary("trunc")
 
 
+@traceable
 def where(condition: Value, x1: Value, x2: Value, /) -> TensorView:
     """`x1` where the condition is not zero, else `x2`."""
     return apply("where", condition, x1, x2)

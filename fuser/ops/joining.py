@@ -9,7 +9,7 @@ import numpy as np
 
 from fuser.errors import DefinitionError
 from fuser.ir import movement
-from fuser.ir.arguments import as_axis, as_count, as_size, as_tensor, listed, on_tensor
+from fuser.ir.arguments import as_axis, as_count, as_size, as_tensor, listed, on_tensor, traceable
 from fuser.ir.elementwise import Number, apply, cast, constant, first_tensor, iota
 from fuser.ir.indexing import Window, remap, windowed
 from fuser.ir.integers import Index, total
@@ -20,6 +20,7 @@ from fuser.ir.tensor import TensorView
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
+@traceable
 def concat(arrays: Sequence[TensorView], /, *, axis: int | None = 0) -> TensorView:
     """Join tensors along an axis. With None they are flattened first."""
     parts = _parts("concat", arrays)
@@ -31,6 +32,7 @@ def concat(arrays: Sequence[TensorView], /, *, axis: int | None = 0) -> TensorVi
         return _join(parts, axis)
 
 
+@traceable
 def stack(arrays: Sequence[TensorView], /, *, axis: int = 0) -> TensorView:
     """Join tensors of one shape along a new axis."""
     parts = _parts("stack", arrays)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fuser.errors import DefinitionError
 from fuser.ir import movement
-from fuser.ir.arguments import as_axes, as_count, as_tensor, listed, on_tensor
+from fuser.ir.arguments import as_axes, as_count, as_tensor, listed, on_tensor, traceable
 from fuser.ir.elementwise import common_shape, first_tensor, with_rank
 from fuser.ir.integers import Index
 from fuser.ir.tensor import TensorView
@@ -71,6 +71,7 @@ def broadcast_to(x: TensorView, /, shape: Sequence[Index]) -> TensorView:
     return movement.broadcast(with_rank(x, len(sizes)), sizes)
 
 
+@traceable
 def broadcast_arrays(*arrays: TensorView) -> tuple[TensorView, ...]:
     """Broadcast the tensors to their common shape."""
     tensors = [as_tensor(array, "broadcast_arrays") for array in arrays]

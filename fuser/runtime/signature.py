@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,38 @@ from fuser.errors import DefinitionError, InputError
 from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Symbol, Values, symbols
 from fuser.ir.tensor import TensorView
-from fuser.runtime.arrays import HOST, Description, axis_order, dense, describe, overlaps_itself
+from fuser.runtime.arrays import HOST, Description, axis_order, dense, describe, is_array, overlaps_itself
+from fuser.runtime.devices.cuda import Cuda
+
+
+class BoundFusion(Fusion):
+    """A fusion that supplies the inputs named in `bound` itself. `precondition` may refuse the caller's arguments."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bound: dict[str, np.ndarray[Any, Any]] = {}
+        self.precondition: Callable[[Sequence[Any]], None] | None = None
+        self._on_gpus: dict[tuple[str, int], Any] = {}
+
+    def complete(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """The caller's arguments, and the bound arrays in the same place as those."""
+        if self.precondition:
+            self.precondition(inputs)
+        if not self.bound:
+            return inputs
+        home, given = next((describe(one, "an input").home for one in inputs if is_array(one)), HOST), iter(inputs)
+        return [self._placed(name, home) if name in self.bound else next(given) for name in self.inputs]
+
+    def _placed(self, name: str, home: int) -> Any:
+        if home != HOST and (name, home) not in self._on_gpus:
+            with (gpu := Cuda(home)).active():
+                self._on_gpus[name, home] = gpu.receive(self.bound[name])
+        return self._on_gpus.get((name, home), self.bound[name])
+
+
+def _names(fusion: Fusion) -> list[str]:
+    """The inputs that a caller passes."""
+    return [name for name in fusion.inputs if not (isinstance(fusion, BoundFusion) and name in fusion.bound)]
 
 
 def in_order(fusion: Fusion, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
@@ -20,7 +51,7 @@ def in_order(fusion: Fusion, inputs: Sequence[Any] | Mapping[str, Any]) -> list[
         raise InputError(f"expected a Fusion, not {type(fusion).__name__}; pass the Fusion first, then its inputs")
     if not fusion.outputs:
         raise DefinitionError("the fusion has no outputs; call fusion.output(tensor)")
-    names = list(fusion.inputs)
+    names = _names(fusion)
     if isinstance(inputs, Mapping):
         if set(inputs) != set(names):
             raise InputError(f"the fusion's inputs are {names}, but the dict has {list(inputs)}; give each once")
@@ -32,8 +63,10 @@ def in_order(fusion: Fusion, inputs: Sequence[Any] | Mapping[str, Any]) -> list[
 
 def as_arguments(fusion: Fusion, inputs: Sequence[Any]) -> list[Any]:
     """Numbers as NumPy scalars, and NumPy scalars as the 0-d arrays that they stand for where one is declared."""
-    if len(inputs) != len(fusion.inputs):
-        raise InputError(f"got {len(inputs)} inputs; pass the fusion's {len(fusion.inputs)}: {list(fusion.inputs)}")
+    if len(inputs) != len(fusion.inputs) - len(getattr(fusion, "bound", ())):
+        raise InputError(f"got {len(inputs)} inputs; pass the fusion's {len(_names(fusion))}: {_names(fusion)}")
+    if isinstance(fusion, BoundFusion):
+        inputs = fusion.complete(inputs)
     return [
         _as_scalar(tensor, value) if tensor.is_scalar else np.asarray(value) if isinstance(value, np.generic) else value
         for tensor, value in zip(fusion.inputs.values(), inputs, strict=True)

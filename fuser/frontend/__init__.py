@@ -1,0 +1,1 @@
+"""Ways to define a fusion other than by hand."""

@@ -1,0 +1,235 @@
+"""Ufuncs, and NumPy's other element-wise functions."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuser.errors import DefinitionError
+from fuser.frontend.library.operations import (
+    Array,
+    Out,
+    Static,
+    Value,
+    as_array,
+    as_value,
+    implements,
+    is_number,
+    ops,
+    store,
+)
+from fuser.frontend.number import PRIMITIVE_OF, Number
+from fuser.frontend.proxy import FUNCTIONS
+from fuser.ir.dtypes import FLOAT64, floating
+
+
+def promotable(value: Any) -> Any:
+    """What `np.result_type` needs to know of a value."""
+    if isinstance(value, Number):
+        return type(value.example)(0)
+    return value.dtype if isinstance(value, np.ndarray) or hasattr(value, "tensor") else value
+
+
+def as_float(x: Any) -> Any:
+    x = as_array(x)
+    return x.astype(floating(x.dtype), copy=False)
+
+
+def _special(x: Any) -> Any:
+    """SciPy computes in float64 for all integers."""
+    x = as_array(x)
+    return x if x.dtype.kind == "f" else x.astype(FLOAT64)
+
+
+def _cbrt(x: Any) -> Any:
+    x = as_float(x)
+    root = ops.copysign(abs(x) ** (1 / 3), x)
+    # The exponent is rounded, which one step of Newton's method makes up for.
+    return ops.where(ops.isfinite(x) & (x != 0), root - (root - x / (root * root)) / 3, x)
+
+
+def _fmod(a: Any, b: Any) -> Any:
+    rest = ops.remainder(a, b)
+    if rest.dtype.kind == "f":
+        a, b = (as_array(value).astype(rest.dtype, copy=False) for value in (a, b))
+        return ops.copysign(abs(a) % abs(b), a)
+    return ops.where((rest != 0) & (ops.less(a, 0) != ops.less(b, 0)), rest - b, rest)
+
+
+def _heaviside(x: Any, at_zero: Any) -> Any:
+    step = as_float(ops.where(ops.equal(x, 0), at_zero, x))
+    return ops.where(ops.equal(x, 0), step, ops.maximum(ops.sign(step), 0))
+
+
+def _skipping_nan(extreme: Callable[..., Any], a: Any, b: Any) -> Any:
+    return ops.where(ops.isnan(a), b, ops.where(ops.isnan(b), a, extreme(a, b)))
+
+
+_UFUNCS: dict[str, Callable[..., Any]] = {name: getattr(ops, primitive) for name, primitive in PRIMITIVE_OF.items()} | {
+    "cbrt": _cbrt,
+    "conj": ops.conj,
+    "conjugate": ops.conj,
+    "deg2rad": lambda x: as_float(x) * (math.pi / 180),
+    "degrees": lambda x: as_float(x) * (180 / math.pi),
+    "erf": lambda x: ops.erf(_special(x)),
+    "exp2": lambda x: 2 ** as_float(x),
+    "expit": lambda x: ops.sigmoid(_special(x)),
+    "fabs": lambda x: abs(as_float(x)),
+    "float_power": lambda a, b: as_array(a).astype(FLOAT64) ** b,
+    "fmax": functools.partial(_skipping_nan, ops.maximum),
+    "fmin": functools.partial(_skipping_nan, ops.minimum),
+    "fmod": _fmod,
+    "heaviside": _heaviside,
+    "log_expit": lambda x: -ops.logaddexp(0, -_special(x)),
+    "rad2deg": lambda x: as_float(x) * (180 / math.pi),
+    "radians": lambda x: as_float(x) * (math.pi / 180),
+    "rint": lambda x: ops.round(as_float(x)),
+    "rsqrt": ops.rsqrt,
+}
+
+
+def _ufunc(
+    name: str,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    **rest: Any,
+) -> Any:
+    if rest:
+        raise DefinitionError(f"jit cannot trace {name} with {', '.join(rest)}=; it takes out, where, dtype, casting")
+    ufunc = getattr(np, name, np.exp)
+    # CuPy passes on an `out` that was given by position.
+    operands, out = [as_value(arg) for arg in args[: ufunc.nin]], args[ufunc.nin :] or out
+    if dtype is not None:
+        kinds = [kind if type(kind) not in (int, float) else type(kind) for kind in map(promotable, operands)]
+        given = [kind if kind in (int, float) and isinstance(kind, type) else np.result_type(kind) for kind in kinds]
+        try:
+            loop = ufunc.resolve_dtypes((*given, None), signature=(*[None] * ufunc.nin, dtype), casting=casting)
+        except TypeError as error:
+            raise DefinitionError(f"{name} cannot give {np.dtype(dtype)}: {error}; cast with .astype") from None
+        operands = [FUNCTIONS["asarray"](operand, cast) for operand, cast in zip(operands, loop, strict=False)]
+    result = _UFUNCS[name](*operands)
+    # With no `out`, NumPy leaves undefined what `where` leaves out.
+    return result if out is None else store(name, result, out, where, casting)
+
+
+def _outer(name: str, a: Any, b: Any, **options: Any) -> Any:
+    a, b = as_array(a), as_array(b)
+    return _ufunc(name, a[(..., *[None] * b.ndim)], b, **options)
+
+
+for _name in _UFUNCS:
+    FUNCTIONS[_name] = functools.partial(_ufunc, _name)
+    FUNCTIONS[f"{_name}.outer"] = functools.partial(_outer, _name)
+
+
+@implements("divmod")
+def _divmod(a: Value, b: Value) -> Any:
+    return ops.floor_divide(a, b), ops.remainder(a, b)
+
+
+@implements("where")
+def _where(condition: Array, x: Value = None, y: Value = None) -> Any:
+    if x is None or y is None:
+        raise DefinitionError("the shape of np.where(mask) depends on the data; select with np.where(mask, x, y)")
+    return ops.where(condition, x, y)
+
+
+@implements("select")
+def _select(condlist: Any, choicelist: Any, default: Value = 0) -> Any:
+    choices = [as_value(choice) for choice in choicelist]
+    result = FUNCTIONS["asarray"](default, np.result_type(*map(promotable, (*choices, default))))
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = ops.where(condition, choice, result)
+    return result
+
+
+@implements("clip")
+def _clip(
+    a: Array, a_min: Value = None, a_max: Value = None, out: Out = None, *, min: Value = None, max: Value = None
+) -> Any:
+    return ops.clip(a, a_min if min is None else min, a_max if max is None else max)
+
+
+@implements("astype")
+def _astype(x: Array, dtype: Static, *, copy: Static = True, device: Any = None) -> Any:
+    if np.dtype(dtype) == x.dtype:
+        return x.copy() if copy else x
+    return ops.astype(x, dtype)
+
+
+@implements("round", "around")
+def _round(a: Array, decimals: Static = 0, out: Out = None) -> Any:
+    if decimals == 0 or (decimals > 0 and a.dtype.kind != "f"):
+        return ops.round(a)
+    scale = 10.0 ** abs(decimals)
+    return (ops.round(a * scale) / scale if decimals > 0 else ops.round(a / scale) * scale).astype(a.dtype, copy=False)
+
+
+@implements("fix")
+def _fix(x: Array, out: Out = None) -> Any:
+    return ops.trunc(x)
+
+
+@implements("real")
+def _real(val: Array) -> Any:
+    return val
+
+
+@implements("imag")
+def _imag(val: Array) -> Any:
+    return np.zeros_like(val)
+
+
+@implements("isposinf")
+def _isposinf(x: Array, out: Out = None) -> Any:
+    return x == math.inf
+
+
+@implements("isneginf")
+def _isneginf(x: Array, out: Out = None) -> Any:
+    return x == -math.inf
+
+
+@implements("nan_to_num")
+def _nan_to_num(x: Array, copy: Static = True, nan: Value = 0.0, posinf: Value = None, neginf: Value = None) -> Any:
+    result = x.copy()
+    if x.dtype.kind == "f":
+        largest = np.finfo(x.dtype).max
+        fills = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
+        for found, fill in zip((ops.isnan(x), x == math.inf, x == -math.inf), fills, strict=True):
+            result = ops.where(found, fill, result).astype(x.dtype, copy=False)
+    return result if copy else store("nan_to_num", result, x)
+
+
+@implements("isclose")
+def _isclose(a: Value, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8, equal_nan: Static = False) -> Any:
+    b = b * 1.0
+    close = (abs(a - b) <= atol + rtol * abs(b)) & ops.isfinite(b) | ops.equal(a, b)
+    return close | ops.isnan(a) & ops.isnan(b) if equal_nan else close
+
+
+@implements("sinc")
+def _sinc(x: Array) -> Any:
+    angle = math.pi * x
+    return ops.where(x == 0, 1, ops.sin(angle) / angle)
+
+
+@implements("polyval")
+def _polyval(p: Any, x: Array) -> Any:
+    result = np.zeros_like(x)
+    for coefficient in p if isinstance(p, np.ndarray) or hasattr(p, "tensor") else as_array(p):
+        result = result * x + coefficient
+    return result
+
+
+@implements("copyto")
+def _copyto(dst: Array, src: Value, casting: Static = "same_kind", where: Any = True) -> None:
+    dtype = np.result_type(dst.dtype, promotable(src)) if is_number(src) else None
+    store("copyto", FUNCTIONS["asarray"](src, dtype), dst, where, casting)

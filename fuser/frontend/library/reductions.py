@@ -1,0 +1,231 @@
+"""Reductions and statistics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuser.errors import DefinitionError
+from fuser.frontend.library.operations import Array, Out, Static, Value, axes_of, define, implements, only, ops
+from fuser.frontend.proxy import FUNCTIONS, call
+from fuser.ir.dtypes import FLOAT64, extremes
+from fuser.ops.reductions import reduce
+
+
+def _masked(a: Any, where: Any, fill: Any) -> Any:
+    return a if where is True else ops.where(ops.broadcast_to(where, a.shape), a, a.dtype.type(fill))
+
+
+def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+    if where is True:
+        return math.prod(a.shape[place] for place in axes_of(a, axis))
+    return ops.sum(ops.broadcast_to(where, a.shape), axis=axis, keepdims=keepdims)
+
+
+def _as_floats(a: Any, dtype: Any = None) -> Any:
+    return a.astype((a.dtype if a.dtype.kind == "f" else FLOAT64) if dtype is None else dtype, copy=False)
+
+
+def _total(name: str, ufunc: str, identity: int) -> None:
+    @implements(name)
+    def total(
+        a: Array,
+        axis: Static = None,
+        dtype: Static = None,
+        out: Out = None,
+        keepdims: Static = False,
+        initial: Value = None,
+        where: Any = True,
+    ) -> Any:
+        result = getattr(ops, name)(_masked(a, where, identity), axis=axis, dtype=dtype, keepdims=keepdims)
+        return result if initial is None else call(ufunc, result, call("asarray", initial, result.dtype))
+
+    @implements(f"nan{name}")
+    def without_nan(a: Array, *args: Any, **options: Any) -> Any:
+        return total(_masked(a, ~ops.isnan(a), identity), *args, **options)
+
+
+def _extreme(name: str, ufunc: str, end: int) -> None:
+    @implements(name, f"a{name}")
+    def extreme(
+        a: Array,
+        axis: Static = None,
+        out: Out = None,
+        keepdims: Static = False,
+        initial: Value = None,
+        where: Any = True,
+    ) -> Any:
+        if initial is None:
+            only(f"{name} without initial", "where", where is True or "a mask", True)
+            return getattr(ops, name)(a, axis=axis, keepdims=keepdims)
+        a = _masked(a, where, extremes(a.dtype)[end])
+        result = define(reduce, ufunc, a, axes_of(a, axis), a.dtype, keepdims)
+        return call(ufunc, result, call("asarray", initial, a.dtype))
+
+    @implements(f"nan{name}")
+    def without_nan(a: Array, axis: Static = None, out: Out = None, keepdims: Static = False) -> Any:
+        if a.dtype.kind != "f":
+            return extreme(a, axis, keepdims=keepdims)
+        missing = ops.isnan(a)
+        result = extreme(_masked(a, ~missing, extremes(a.dtype)[end]), axis, keepdims=keepdims)
+        return ops.where(missing.all(axis, keepdims=keepdims), math.nan, result)
+
+    @implements(f"arg{name}")
+    def place(a: Array, axis: Static = None, out: Out = None, keepdims: Static = False) -> Any:
+        return getattr(ops, f"arg{name}")(a, axis=axis, keepdims=keepdims)
+
+
+def _truth(name: str, identity: bool) -> None:
+    @implements(name)
+    def truth(a: Array, axis: Static = None, out: Out = None, keepdims: Static = False, *, where: Any = True) -> Any:
+        return getattr(ops, name)(_masked(a, where, identity), axis=axis, keepdims=keepdims)
+
+
+_total("sum", "add", 0)
+_total("prod", "multiply", 1)
+_extreme("max", "maximum", 0)
+_extreme("min", "minimum", 1)
+_truth("any", False)
+_truth("all", True)
+
+
+def _ufunc_reduce(ufunc: str, function: Callable[..., Any]) -> None:
+    @implements(f"{ufunc}.reduce")
+    def along(array: Array, axis: Static = 0, dtype: Static = None, out: Out = None, **options: Any) -> Any:
+        if dtype is None:
+            return function(array, axis, **options)
+        return function(array.astype(dtype, copy=False), axis, **options).astype(dtype, copy=False)
+
+
+@implements("logsumexp")
+def _logsumexp(a: Array, axis: Static = None, *, keepdims: Static = False) -> Any:
+    return ops.logsumexp(a, axis=axis, keepdims=keepdims)
+
+
+for _ufunc, _name in {
+    "add": "sum",
+    "multiply": "prod",
+    "maximum": "max",
+    "minimum": "min",
+    "fmax": "nanmax",
+    "fmin": "nanmin",
+    "logical_or": "any",
+    "logical_and": "all",
+    "logaddexp": "logsumexp",
+}.items():
+    _ufunc_reduce(_ufunc, FUNCTIONS[_name])
+
+
+@implements("mean")
+def _mean(
+    a: Array, axis: Static = None, dtype: Static = None, out: Out = None, keepdims: Static = False, *, where: Any = True
+) -> Any:
+    if dtype is None and where is True:
+        return ops.mean(a, axis=axis, keepdims=keepdims)
+    a = _as_floats(a, dtype)
+    total = a.sum(axis, a.dtype, keepdims=keepdims, where=where)
+    return (total / _count(a, axis, keepdims, where)).astype(a.dtype, copy=False)
+
+
+@implements("var")
+def _var(
+    a: Array,
+    axis: Static = None,
+    dtype: Static = None,
+    out: Out = None,
+    ddof: Static = 0,
+    keepdims: Static = False,
+    *,
+    where: Any = True,
+    mean: Value = None,
+    correction: Static = None,
+) -> Any:
+    a, ddof = _as_floats(a, dtype), ddof if correction is None else correction
+    if where is True and mean is None:
+        return ops.var(a, axis=axis, correction=ddof, keepdims=keepdims).astype(a.dtype, copy=False)
+    deviation = a - (_mean(a, axis, keepdims=True, where=where) if mean is None else mean)
+    total = (deviation * deviation).sum(axis, keepdims=keepdims, where=where)
+    return (total / ops.maximum(_count(a, axis, keepdims, where) - ddof, 0)).astype(total.dtype, copy=False)
+
+
+@implements("std")
+def _std(a: Array, axis: Static = None, dtype: Static = None, out: Out = None, *args: Any, **options: Any) -> Any:
+    return ops.sqrt(_var(a, axis, dtype, None, *args, **options))
+
+
+@implements("nanmean")
+def _nanmean(a: Array, axis: Static = None, dtype: Static = None, out: Out = None, keepdims: Static = False) -> Any:
+    return _mean(a, axis, dtype, keepdims=keepdims, where=~ops.isnan(a))
+
+
+@implements("nanvar")
+def _nanvar(
+    a: Array, axis: Static = None, dtype: Static = None, out: Out = None, ddof: Static = 0, keepdims: Static = False
+) -> Any:
+    present = ~ops.isnan(a)
+    result = _var(a, axis, dtype, None, ddof, keepdims, where=present)
+    return ops.where(_count(a, axis, keepdims, present) > ddof, result, math.nan)
+
+
+@implements("nanstd")
+def _nanstd(a: Array, axis: Static = None, dtype: Static = None, out: Out = None, *args: Any, **options: Any) -> Any:
+    return ops.sqrt(_nanvar(a, axis, dtype, None, *args, **options))
+
+
+@implements("ptp")
+def _ptp(a: Array, axis: Static = None, out: Out = None, keepdims: Static = False) -> Any:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@implements("count_nonzero")
+def _count_nonzero(a: Array, axis: Static = None, *, keepdims: Static = False) -> Any:
+    return a.astype(bool, copy=False).sum(axis, keepdims=keepdims)
+
+
+@implements("average")
+def _average(a: Array, axis: Static = None, weights: Value = None, *, keepdims: Static = False) -> Any:
+    if weights is None:
+        return _mean(a, axis, keepdims=keepdims)
+    weights, axes = call("asarray", weights), axes_of(a, axis)
+    dtype = np.result_type(a.dtype, weights.dtype, *[FLOAT64] * (a.dtype.kind != "f"))
+    if weights.shape != a.shape:
+        if axis is None or weights.shape != tuple(a.shape[place] for place in axes):
+            raise DefinitionError(
+                f"average of shape {a.shape} cannot take weights of shape {weights.shape}; "
+                "give them the shape of the array, or of the axes that `axis` names"
+            )
+        others = [place for place in range(a.ndim) if place not in axes]
+        weights = ops.expand_dims(weights.transpose(np.argsort(axes).tolist()), others)
+    weights = weights.astype(dtype, copy=False)
+    return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
+
+
+@implements("linalg.vector_norm")
+def _vector_norm(x: Array, *, axis: Static = None, keepdims: Static = False, ord: Static = 2) -> Any:
+    x = _as_floats(x)
+    if ord == math.inf:
+        return abs(x).max(axis, keepdims=keepdims, initial=0)
+    if ord == -math.inf:
+        return abs(x).min(axis, keepdims=keepdims)
+    terms = x * x if ord == 2 else (x != 0).astype(x.dtype) if ord == 0 else abs(x) ** float(ord)
+    total = terms.sum(axis, keepdims=keepdims)
+    return total if ord in (0, 1) else total ** (1 / float(ord))
+
+
+@implements("linalg.norm")
+def _norm(x: Array, ord: Static = None, axis: Static = None, keepdims: Static = False) -> Any:
+    if len(axes_of(x, axis)) != 1:
+        only("linalg.norm over several axes", "ord", ord, None, "fro")
+    return _vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)
+
+
+@implements("vecdot", "linalg.vecdot")
+def _vecdot(x1: Array, x2: Array, *, axis: Static = -1) -> Any:
+    x1, x2 = ops.moveaxis(x1, axis, -1), ops.moveaxis(x2, axis, -1)
+    if x1.shape[-1] != x2.shape[-1]:
+        raise DefinitionError(f"vecdot got vectors of {x1.shape[-1]} and {x2.shape[-1]} elements; give them one length")
+    terms = x1 * x2
+    return terms.sum(-1, terms.dtype)

@@ -1,0 +1,215 @@
+"""A size or a number argument inside a trace: arithmetic on it stays symbolic, and any other use records a guard."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuser.errors import DefinitionError
+from fuser.frontend.proxy import Proxy, call, constant
+from fuser.frontend.trace import Trace
+from fuser.ir.elementwise import apply
+from fuser.ir.integers import Expr, Index
+from fuser.ir.primitives import PRIMITIVES
+from fuser.ir.tensor import TensorView
+from fuser.runtime.arrays import is_array
+
+# Python's binary operators, and the ufuncs that they are for arrays.
+ARITHMETIC = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "power",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "lshift": "left_shift",
+    "rshift": "right_shift",
+}
+UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
+COMPARISONS = {
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "eq": "equal",
+    "ne": "not_equal",
+}
+# The primitive behind each ufunc that has one.
+PRIMITIVE_OF = {name: name for name in PRIMITIVES if isinstance(getattr(np, name, None), np.ufunc)}
+PRIMITIVE_OF |= {getattr(np, name).__name__: name for name in PRIMITIVE_OF} | {"true_divide": "divide"}
+
+_DIVISIONS = (operator.__floordiv__, operator.__mod__)
+_ON_SIZES = (operator.__add__, operator.__sub__, operator.__mul__, operator.__neg__, operator.__pos__, *_DIVISIONS)
+
+
+def is_int64(value: Any) -> bool:
+    return type(value) is int and -(2**63) <= value < 2**63
+
+
+class Number(Proxy):
+    """A slot of the tape. It is an expression in sizes, or else a scalar of the fusion, or else a constant."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        slot: int,
+        form: Index | TensorView | None,
+        recipe: tuple[Callable[..., Any], Sequence[Number]] | None = None,
+    ) -> None:
+        self._trace, self.slot, self._form, self._recipe = trace, slot, form, recipe
+        if isinstance(form, TensorView):
+            trace.slot_of[form] = slot
+
+    @staticmethod
+    def of_size(trace: Trace, size: Index) -> Number:
+        return Number(trace, trace.tape.size(size), size)
+
+    @property
+    def example(self) -> Any:
+        """The value in the call being traced. Only its type may be relied on without a guard."""
+        return self._trace.tape.slots[self.slot]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.example)
+
+    @property
+    def varies(self) -> bool:  # type: ignore[override]
+        return self.slot in self.trace.tape.per_call and not self.trace.tape.is_fixed(self.slot)
+
+    def pin(self) -> Any:
+        return self.trace.tape.pin(self.slot)
+
+    def as_operand(self) -> Any:
+        """A scalar of the fusion, or a constant. A size never becomes one, so that its kernels serve other sizes."""
+        if isinstance(self._form, Expr):
+            return self.trace.size_scalar(self._form)
+        return self.example if self.trace.tape.is_fixed(self.slot) else self._form
+
+    def as_size(self) -> Any:
+        """An expression in sizes. The number arguments that it depends on become constants."""
+        if self.trace and isinstance(self._form, int | Expr):
+            return self._form
+        if self._recipe and _keeps_sizes(*self._recipe):
+            function, operands = self._recipe
+            return function(*(operand.as_size() for operand in operands))
+        return self.pin()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        plain = method == "__call__" and not kwargs and getattr(np, ufunc.__name__, None) is ufunc
+        # NumPy hands its scalars to a comparison as 0-d arrays.
+        operands = [arg[()] if type(arg) is np.ndarray and arg.ndim == 0 else arg for arg in args]
+        if plain and ufunc.__name__ in PRIMITIVE_OF and all(map(_is_real, operands)):
+            return self._compute(ufunc, ufunc.__name__, operands)
+        return super().__array_ufunc__(ufunc, method, *args, **kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.pin(), dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.example, name):
+            raise AttributeError(f"{type(self.example).__name__!r} object has no attribute {name!r}")
+        if name == "astype":
+            return call("asarray", self).astype
+        return getattr(self.example if name in ("dtype", "shape", "ndim", "size") else self.pin(), name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return call("asarray", self)[key]
+
+    __iter__ = None
+
+    def __repr__(self) -> str:
+        return repr(self.example)
+
+    def __copy__(self, memo: Any = None) -> Number:
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
+
+    def _beside(self, value: Any) -> Number:
+        if isinstance(value, Number):
+            return value
+        return Number(self.trace, self.trace.tape.constant(value), value if type(value) is int else None)
+
+    def _guarded(self, function: Callable[..., Any], *values: Any) -> Any:
+        operands = [self._beside(value) for value in values]
+        return self.trace.tape.guard(function, *(operand.slot for operand in operands if operand.trace))
+
+    def _compute(self, function: Callable[..., Any], ufunc: str, values: Sequence[Any]) -> Any:
+        trace, operands = self.trace, [self._beside(value) for value in values]
+        slot = trace.tape.compute(function, *(operand.slot for operand in operands if operand.trace))
+        value, forms = trace.tape.slots[slot], [operand._form for operand in operands]
+        if all(isinstance(form, int | Expr) for form in forms) and _keeps_sizes(function, operands):
+            return Number.of_size(trace, function(*forms))
+        # A Python int has no bounds, and its power may be a float: the fusion's scalar must agree with it.
+        if _is_real(value) and (type(value) is not int or trace.tape.guard(is_int64, slot)):
+            try:
+                lowered = [operand.as_operand() for operand in operands]
+                tensor = trace.define(functools.partial(apply, PRIMITIVE_OF[ufunc]), *lowered)
+            except DefinitionError:
+                tensor = None
+            if tensor is not None and tensor.dtype == np.dtype(type(value)):
+                tensor.weak = type(value) in (int, float)
+                return Number(trace, slot, tensor, (function, operands))
+        return function(*constant(operands))
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating | np.bool_)
+
+
+def _keeps_sizes(function: Callable[..., Any], operands: Sequence[Any]) -> bool:
+    on_ints = function in _ON_SIZES and all(type(operand.example) is int for operand in operands)
+    return on_ints and (function not in _DIVISIONS or operands[1] > 0)
+
+
+def _operator(name: str, ufunc: str, reflected: bool = False) -> Callable[..., Any]:
+    function = getattr(operator, f"__{name}__")
+
+    def method(self: Number, *others: Any) -> Any:
+        operands = (*others, self) if reflected else (self, *others)
+        if all(map(_is_real, others)):
+            if name in COMPARISONS:
+                return self._guarded(function, *operands)
+            return self._compute(function, ufunc, operands)
+        if is_array(others[0]):
+            return getattr(np, ufunc)(*operands)
+        if isinstance(others[0], Sequence) and name in COMPARISONS:
+            return NotImplemented
+        return function(*constant(operands))
+
+    return method
+
+
+def _outcome(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A conversion that many values share the result of, so that only the result needs a guard."""
+    return lambda self: self._guarded(function, self)
+
+
+def _of_constant(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args: function(self.pin(), *args)
+
+
+for _name, _ufunc in (ARITHMETIC | UNARY | COMPARISONS).items():
+    setattr(Number, f"__{_name}__", _operator(_name, _ufunc))
+for _name, _ufunc in ARITHMETIC.items():
+    setattr(Number, f"__r{_name}__", _operator(_name, _ufunc, reflected=True))
+for _function in (bool, math.floor, math.ceil, math.trunc):
+    setattr(Number, f"__{_function.__name__}__", _outcome(_function))
+for _use in (int, float, complex, operator.index, hash, round, str, format):
+    setattr(Number, f"__{_use.__name__}__", _of_constant(_use))

@@ -1,0 +1,103 @@
+"""What traced arrays and numbers share: NumPy's and CuPy's dispatch protocols, which lead to one table of functions."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuser.errors import DefinitionError
+from fuser.frontend.trace import ACTIVE, Trace, mapped
+from fuser.runtime.arrays import is_array
+
+# By NumPy's names, such as "sum", "add.reduce" and "linalg.norm". The modules of `library` fill it.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+_OUTSIDE = "call it outside the jitted function, and pass the result in"
+_CURES = {
+    f"{_OUTSIDE}; for a short axis, multiply with broadcasting and sum": "matmul dot vdot inner einsum tensordot",
+    "its shape depends on the data, so keep the shape and select with np.where(mask, x, fill)": (
+        "nonzero flatnonzero argwhere unique extract compress"
+    ),
+    "it would give a Python value, so return np.all(...) of the comparison": "allclose array_equal array_equiv",
+}
+
+
+class Proxy:
+    """Stands for a value while its function is traced. `isinstance` takes it for that value; `type` does not."""
+
+    stands_for_array = False
+    varies = False  # whether it comes from a number argument, which is not needed as a constant so far
+    _trace: Trace
+
+    @property
+    def trace(self) -> Trace:
+        if ACTIVE.get() is not self._trace:
+            raise DefinitionError(
+                f"a value from the tracing of {self._trace.name} is used outside it, where it has no contents; "
+                "return it from the function instead of storing it"
+            )
+        return self._trace
+
+    def pin(self) -> Any:
+        """The value as a constant, for which the function is traced."""
+        raise NotImplementedError
+
+    def __fuser_operation__(self, operation: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return call("operate", operation, *args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        homes = np, sys.modules.get("scipy.special")
+        known = any(getattr(home, ufunc.__name__, None) is ufunc for home in homes)
+        return dispatch(name if known else f"the ufunc {name}", getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch(f"{function.__module__}.{function.__name__}".removeprefix("numpy."), function, args, kwargs)
+
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        return dispatch(_kernel_name(kernel), kernel, args, kwargs)
+
+    def __cupy_override_reduction_kernel__(self, kernel: Any, axis: Any, dtype: Any, out: Any, keepdims: Any) -> Any:
+        options = {"axis": axis, "out": out, "keepdims": keepdims} | ({} if dtype is None else {"dtype": dtype})
+        return dispatch(_kernel_name(kernel).removesuffix("_with_dtype"), kernel, (self,), options)
+
+
+def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if name not in FUNCTIONS:
+        cure = next((cure for cure, names in _CURES.items() if name in names.split()), _OUTSIDE)
+        raise DefinitionError(f"jit cannot trace {name}; {cure}")
+    return FUNCTIONS[name](*args, **kwargs)
+
+
+def dispatch(name: str, original: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Trace a call that has a proxy among its arguments, unless it can run now with sizes and numbers as constants."""
+    values = contents((args, kwargs))
+    proxies = [value for value in values if isinstance(value, Proxy)]
+    if any(proxy.stands_for_array and proxy.trace for proxy in proxies):
+        return call(name, *args, **kwargs)
+    worth_tracing = any(proxy.varies for proxy in proxies) and any(map(is_array, values))
+    if worth_tracing and name in FUNCTIONS and "out" not in kwargs:
+        return call(name, *args, **kwargs)
+    return original(*constant(args), **constant(kwargs))
+
+
+def contents(value: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(found.append, value)
+    return found
+
+
+def _pinned(value: Any) -> Any:
+    return value.pin() if isinstance(value, Proxy) else value
+
+
+constant: Callable[[Any], Any] = functools.partial(mapped, _pinned)
+
+
+def _kernel_name(kernel: Any) -> str:
+    prefix = next((prefix for prefix in ("cupy_", "cupyx_scipy_special_") if kernel.name.startswith(prefix)), None)
+    return str(kernel.name.removeprefix(prefix)) if prefix else f"the kernel {kernel.name}"

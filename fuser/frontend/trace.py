@@ -1,0 +1,176 @@
+"""A Fusion under construction, beside the one call whose sizes and numbers answer the traced code's questions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from fuser.errors import DefinitionError
+from fuser.frontend.guards import Tape
+from fuser.ir.domain import Domain, axis_of
+from fuser.ir.dtypes import INT64, as_dtype, extremes
+from fuser.ir.indexing import Window, windowed
+from fuser.ir.integers import Expr, Index, Symbol, Values
+from fuser.ir.operations import Constant, Elementwise, Iota, operands
+from fuser.ir.tensor import TensorView
+from fuser.runtime.arrays import describe, to_host
+from fuser.runtime.signature import BoundFusion
+
+ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def current() -> Trace:
+    trace = ACTIVE.get()
+    if trace is None:
+        raise DefinitionError("this array namespace works only inside a jitted function; use NumPy's or CuPy's here")
+    return trace
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """`change` applied to all that plain tuples, lists, dicts and slices hold."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return kind([mapped(change, entry) for entry in value])
+    if kind is dict:
+        return {name: mapped(change, entry) for name, entry in value.items()}
+    if kind is slice:
+        return slice(*mapped(change, (value.start, value.stop, value.step)))
+    return change(value)
+
+
+def _within(value: int, lowest: int, highest: int) -> bool:
+    return lowest <= value <= highest
+
+
+class Trace:
+    def __init__(self, name: str) -> None:
+        self.name, self.fusion, self.tape = name, BoundFusion(), Tape()
+        self.array_type: type = np.ndarray
+        self.slot_of: dict[TensorView, int] = {}  # for the scalars that stand for numbers
+        self._captured: dict[tuple[Any, ...], TensorView] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            ACTIVE.reset(token)
+
+    def array_input(self, name: str, array: Any) -> TensorView:
+        """Every axis gets a size of its own, so that none is taken to agree with another by chance."""
+        found, place, name = describe(array, f"argument {name}"), len(self.fusion.inputs), self._unused(name)
+        shape: list[str | int] = [1 if size == 1 else f"{name}_{axis}" for axis, size in enumerate(found.shape)]
+        tensor = self.fusion.input(name, shape, found.dtype)
+        for axis, size in enumerate(tensor.shape):
+            if isinstance(size, Symbol):
+                self.tape.axes[size], self.tape.known[size] = (place, axis), found.shape[axis]
+        if not isinstance(array, np.ndarray):
+            self.array_type = type(array)
+        return tensor
+
+    def scalar_input(self, name: str, dtype: Any, weak: bool) -> TensorView:
+        tensor = self.fusion.scalar(self._unused(name), dtype)
+        tensor.weak = weak
+        return tensor
+
+    def capture(self, array: Any) -> TensorView:
+        """A hidden input that holds the array's present contents."""
+        host = to_host(array)
+        dtype = as_dtype(host.dtype)
+        describe(host, "an array that a jitted function reads")
+        if host.ndim == 0:
+            return self.literal(host[()])
+        key = dtype, host.shape, host.tobytes()
+        if key not in self._captured:
+            tensor = self.fusion.input(self._unused("captured"), host.shape, dtype)
+            self.fusion.bound[tensor.name] = np.array(host, order="C")
+            self._captured[key] = tensor
+        return self._captured[key]
+
+    def literal(self, value: Any) -> TensorView:
+        dtype = as_dtype(value.dtype)
+        operation = Elementwise("astype", (Constant.of(value, dtype),), (dtype,))
+        return self.fusion.define(operation, Domain.of(()), dtype, is_scalar=True)
+
+    def size_scalar(self, size: Index) -> TensorView:
+        tensor = self.fusion.define(Iota(size), Domain.of(()), INT64, is_scalar=True, weak=True)
+        self.slot_of[tensor] = self.tape.size(size)
+        return tensor
+
+    def iota(self, value: Index, shape: Sequence[Index]) -> TensorView:
+        return self._settled(self.fusion.define(Iota(value), Domain.of(map(axis_of, shape)), INT64))
+
+    def define(self, operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Apply an operation on tensors, for all sizes like these if it allows that, or else for these alone.
+
+        So what only static sizes can express works, and a refusal shows the shapes of the actual call.
+        """
+        tensors, required = len(self.fusion.tensors), len(self.fusion.sizes.requirements)
+        misfits: dict[TensorView, int] = {}
+        with suppress(DefinitionError), self.fusion.defining():
+            result = operation(*args, **kwargs)
+            misfits = dict(self._misfits(self.fusion.tensors[tensors:]))
+            added = self.fusion.sizes.requirements[required:]
+            if misfits or not all(requirement.holds(Values(self.tape.known)) for requirement in added):
+                raise DefinitionError("the symbolic form does not cover this call")
+            return mapped(self._settled, result)
+
+        def static(value: Any) -> Any:
+            if not isinstance(value, TensorView):
+                return self.tape.pin(self.tape.size(value)) if isinstance(value, Expr) else value
+            return self.tape.pin(misfits[value]) if value in misfits else self._static(value, range(value.ndim))
+
+        return operation(*mapped(static, args), **mapped(static, kwargs))
+
+    def finish(self, outputs: Sequence[TensorView]) -> None:
+        """Declare the outputs, and drop what they do not need, such as arithmetic that only guards use."""
+        fusion = self.fusion
+        fusion.output(*outputs)
+        live = {*fusion.outputs, *(tensor for name, tensor in fusion.inputs.items() if name not in fusion.bound)}
+        for tensor in reversed(fusion.tensors):
+            if tensor in live:
+                live.update(operand for operand in operands(tensor.operation) if isinstance(operand, TensorView))
+        fusion.tensors = [tensor for tensor in fusion.tensors if tensor in live]
+        fusion.inputs = {name: tensor for name, tensor in fusion.inputs.items() if tensor in live}
+        fusion.bound = {name: array for name, array in fusion.bound.items() if name in fusion.inputs}
+        for place, tensor in enumerate(fusion.tensors):
+            tensor.consumers = {consumer: None for consumer in tensor.consumers if consumer in live}
+            tensor.name = tensor.name if tensor.is_input else f"t{place}"
+        self._captured.clear()
+
+    def _misfits(self, tensors: Sequence[TensorView]) -> Iterator[tuple[TensorView, int]]:
+        """The Python ints that are too large for the dtype that they are cast to. Guards see that the rest stay so."""
+        for operation in (tensor.operation for tensor in tensors):
+            if isinstance(operation, Elementwise):
+                for operand, dtype in zip(operation.operands, operation.dtypes, strict=True):
+                    if isinstance(operand, TensorView) and operand.weak and dtype.kind in "iu" and dtype != INT64:
+                        slot = self.slot_of[operand]
+                        if not self.tape.guard(_within, slot, *map(self.tape.constant, extremes(dtype))):
+                            yield operand, slot
+
+    def _settled(self, tensor: TensorView) -> TensorView:
+        """NumPy broadcasts any axis of size 1, so a computed size that is 1 in this call has to be the static 1."""
+        ones = [axis for axis, size in enumerate(tensor.shape) if self.tape.slots[self.tape.size(size)] == 1]
+        return self._static(tensor, ones)
+
+    def _static(self, tensor: TensorView, axes: Sequence[int]) -> TensorView:
+        windows = {}
+        for axis in axes:
+            if isinstance(size := tensor.shape[axis], Expr):
+                now = self.tape.slots[self.tape.size(size)]
+                self.fusion.sizes.require_equal(size, now, f"it was traced where {size} is {now}; trace it again")
+                windows[axis] = Window(0, now)
+        if not windows:
+            return tensor
+        result = windowed("slice", tensor, windows)
+        result.name, result.line = tensor.name, tensor.line
+        return result
+
+    def _unused(self, name: str) -> str:
+        candidates = (f"{name}{count or ''}" for count in range(len(self.fusion.inputs) + 1))
+        return next(candidate for candidate in candidates if candidate not in self.fusion.inputs)
