@@ -69,7 +69,10 @@ class Fusion:
         place: int | None = None,
     ) -> TensorView:
         """Add a tensor, last or at `place` in the order."""
-        tensor = TensorView(self, f"t{len(self.tensors)}", operation, domain, dtype, is_scalar, weak)
+        name = f"t{len(self.tensors)}"
+        while name in self.inputs:
+            name += "_"
+        tensor = TensorView(self, name, operation, domain, dtype, is_scalar, weak)
         for producer in _producers(tensor):
             if producer.fusion is not self:
                 raise DefinitionError(f"{producer.mention} belongs to another Fusion; declare an input for it here")

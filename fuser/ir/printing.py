@@ -20,12 +20,7 @@ def describe_axes(axes: Sequence[IterDomain], position: int = 0) -> str:
 
 
 def describe_step(step: Step) -> str:
-    def plain(axis: IterDomain) -> str:
-        return repr(axis).partition("@")[0] if axis.parallel != "serial" else repr(axis)
-
-    if isinstance(step, Merge):
-        return f"merge {plain(step.outer)}, {plain(step.inner)} -> {plain(step.output)}"
-    return f"split {plain(step.input)} -> {plain(step.outer)}, {plain(step.inner)}"
+    return f"{'merge' if isinstance(step, Merge) else 'split'} {_unbound(step.inputs)} -> {_unbound(step.outputs)}"
 
 
 def describe_definition(tensor: TensorView) -> str:
@@ -53,8 +48,8 @@ def describe_tensor(tensor: TensorView) -> str:
     domain = tensor.domain
     lines = [f"{tensor.name}: {_type(tensor)} = {describe_definition(tensor)}"]
     if not tensor.is_scalar:
-        lines += [f"  root     {describe_axes(domain.root)}", *(f"    {describe_step(s)}" for s in domain.fixed)]
-        lines += [f"  logical  {describe_axes(domain.logical)}", *(f"    {describe_step(s)}" for s in domain.steps)]
+        lines += [f"  root     [{_unbound(domain.root)}]", *(f"    {describe_step(s)}" for s in domain.fixed)]
+        lines += [f"  logical  [{_unbound(domain.logical)}]", *(f"    {describe_step(s)}" for s in domain.steps)]
         lines.append(f"  loop     {_loops(tensor)}")
     return "\n".join(lines)
 
@@ -67,9 +62,14 @@ def describe_fusion(fusion: Fusion) -> str:
     width = max((len(tensor.name) for tensor in fusion.tensors), default=0)
     for tensor in fusion.tensors:
         if not tensor.is_scalar:
-            stages = [describe_axes(tensor.root), describe_axes(tensor.logical)] if tensor.domain.fixed else []
+            stages = [f"[{_unbound(axes)}]" for axes in (tensor.root, tensor.logical)] if tensor.domain.fixed else []
             lines.append(f"  {tensor.name:{width}}  {' -> '.join([*stages, _loops(tensor)])}")
     return "\n".join(lines)
+
+
+def _unbound(axes: Sequence[IterDomain]) -> str:
+    """Bindings belong to loops, so they show only there."""
+    return ", ".join(repr(IterDomain(axis.extent, axis.kind)) for axis in axes)
 
 
 def _type(tensor: TensorView) -> str:

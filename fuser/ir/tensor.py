@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
 
 from fuser.errors import ScheduleError, user_line
@@ -125,6 +125,8 @@ class TensorView(Operators):
     def merge(self, outer: int, inner: int | None = None) -> TensorView:
         """Turn two loops into one, which stands where the first of them stood. `inner` defaults to the next loop."""
         first = self._unbound(outer, "merge")
+        if inner is None and first is self.loop[-1]:
+            raise ScheduleError(f"axis {outer} is the last loop of {self.mention}; name the outer of the two to merge")
         second = self._unbound(self.loop.index(first) + 1 if inner is None else inner, "merge")
         if first is second:
             raise ScheduleError(f"cannot merge axis {outer} of {self.mention} with itself; name two different axes")
@@ -158,12 +160,11 @@ class TensorView(Operators):
         chosen = self.loop[self.place(axis)]
         if not isinstance(how, str) or how not in BINDINGS:
             raise ScheduleError(f"cannot bind axis {axis} of {self.mention} to {how!r}; use one of {BINDINGS}")
-        for place, other in enumerate(self.loop):
-            if how in LAUNCHED and other.parallel == how and other is not chosen:
-                raise ScheduleError(
-                    f"axis {place} of {self.mention} is already bound to {how}; "
-                    f"merge the two axes, or bind axis {axis} to another dimension"
-                )
+        if rival := self.rival(chosen, how):
+            raise ScheduleError(
+                f"axis {self.loop.index(rival)} of {self.mention} is already bound to {how}; "
+                f"merge the two axes, or bind axis {axis} to another dimension"
+            )
         chosen.parallel = how
         self.fusion.mark_scheduled()
         return self
@@ -182,6 +183,19 @@ class TensorView(Operators):
         self.memory = where
         self.fusion.mark_scheduled()
         return self
+
+    def rival(self, axis: IterDomain, how: str) -> IterDomain | None:
+        """The loop that keeps `axis` from being bound like that. A loop of broadcast axes uses no dimension."""
+        if how not in LAUNCHED or axis.kind == "broadcast":
+            return None
+        return next((a for a in self.loop if a.parallel == how and a is not axis and a.kind != "broadcast"), None)
+
+    def adopt(self, domain: Domain) -> None:
+        """Take a new domain. An axis that stops being a loop loses its binding, or a later replay would revive it."""
+        for axis in self.loop:
+            if axis not in domain.loop:
+                axis.parallel = "serial"
+        self.domain = domain
 
     def place(self, axis: Any) -> int:
         """A loop axis, counted from either end, as its place from the front."""
@@ -207,9 +221,10 @@ class TensorView(Operators):
             )
 
     def _integer(self, value: Any, what: str) -> int:
-        if isinstance(value, bool) or not hasattr(value, "__index__"):
-            raise ScheduleError(f"{what} of {self.mention} must be an int, not {value!r}")
-        return operator.index(value)
+        if isinstance(value, bool) or not isinstance(value, Integral):
+            given = f"the tensor {value.mention}" if isinstance(value, TensorView) else repr(value)
+            raise ScheduleError(f"{what} of {self.mention} must be an int, not {given}")
+        return int(value)
 
     def _unbound(self, axis: int, action: str) -> IterDomain:
         chosen = self.loop[self.place(axis)]

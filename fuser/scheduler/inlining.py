@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from fuser.errors import ScheduleError
@@ -11,7 +11,7 @@ from fuser.ir.fusion import Fusion
 from fuser.ir.matching import Match
 from fuser.ir.operations import Reduction
 from fuser.ir.tensor import Edge, TensorView, schedulable
-from fuser.scheduler.paths import best_paths
+from fuser.scheduler.paths import Hop, best_paths
 from fuser.scheduler.propagator import replay_along
 from fuser.scheduler.replay import carried_position
 
@@ -25,10 +25,8 @@ def inline_most(fusion: Fusion) -> None:
 
 def inline_at(reference: TensorView, position: int) -> None:
     """Inline every tensor as deep as is legal, up to the loops that match the reference's first `position`."""
-    caps = {reference: schedulable(reference, "inline_at").position(position)}
-    for hop in best_paths(reference, caps[reference], lambda edge, forward: True):
-        caps[hop.target] = carried_position(hop.edge.match(), hop.forward, caps[hop.source])
-    _inline(reference.fusion, caps)
+    position = schedulable(reference, "inline_at").position(position)
+    _inline(reference.fusion, _carry(reference, position, best_paths(reference, position), {}))
 
 
 def compute_at(producer: TensorView, consumer: TensorView, position: int) -> None:
@@ -42,12 +40,14 @@ def compute_at(producer: TensorView, consumer: TensorView, position: int) -> Non
             "name the producer first, then a tensor that is computed from it"
         )
     selected = _selected(downstream, consumer)
-    hops = best_paths(
-        consumer, position, lambda edge, forward: edge.producer in selected or (forward and edge.consumer in selected)
-    )
-    replays = replay_along(consumer, position, hops)
+
+    def is_replayed(edge: Edge, forward: bool) -> bool:
+        return edge.producer in selected or (forward and edge.consumer in selected)
+
+    replays = replay_along(consumer, position, best_paths(consumer, position, allowed=is_replayed))
     domains = {tensor: replayed.domain for tensor, replayed in replays.items()}
-    caps = {tensor: replayed.position for tensor, replayed in replays.items() if tensor in selected}
+    carried = _carry(consumer, position, best_paths(consumer, position, preferred=is_replayed), domains)
+    caps = {tensor: cap for tensor, cap in carried.items() if tensor in selected}
     positions = _positions(fusion, caps, domains, stop_at=("vectorize",))
     between = _upstream(consumer)
     for tensor, found in positions.items():
@@ -58,7 +58,7 @@ def compute_at(producer: TensorView, consumer: TensorView, position: int) -> Non
                 "in full before it is read again; use a smaller position"
             )
     for tensor, domain in domains.items():
-        tensor.domain = domain
+        tensor.adopt(domain)
     _commit(fusion, positions)
 
 
@@ -66,6 +66,21 @@ def compute_at(producer: TensorView, consumer: TensorView, position: int) -> Non
 class _Position:
     loops: int
     held_by_reduction: IterDomain | None  # the next loop, if only a reduction downstream keeps it from being shared
+
+
+def _carry(
+    reference: TensorView, position: int, hops: Iterable[Hop], domains: Mapping[TensorView, Domain]
+) -> dict[TensorView, int]:
+    """How many of each tensor's loops match the reference's first `position`, once it has its new domain."""
+    caps = {reference: position}
+    for hop in hops:
+        caps[hop.target] = carried_position(_match(hop.edge, domains), hop.forward, caps[hop.source])
+    return caps
+
+
+def _match(edge: Edge, domains: Mapping[TensorView, Domain]) -> Match:
+    producer, consumer = (domains.get(tensor, tensor.domain) for tensor in (edge.producer, edge.consumer))
+    return Match(producer, consumer, edge.axes())
 
 
 def _inline(fusion: Fusion, caps: Mapping[TensorView, int]) -> None:
@@ -90,9 +105,9 @@ def _positions(
             continue
         domain = domains.get(tensor, tensor.domain)
         for edge in edges[tensor]:
-            theirs = domains.get(edge.consumer, edge.consumer.domain)
-            places = Match(domain, theirs, edge.axes()).shared_loops(cap)
-            hints = [(domain.loop[ours].parallel, theirs.loop[place].parallel) for ours, place in enumerate(places)]
+            match = _match(edge, domains)
+            places, theirs = match.shared_loops(cap), match.consumer.loop
+            hints = [(domain.loop[ours].parallel, theirs[place].parallel) for ours, place in enumerate(places)]
             cap = next((ours for ours, both in enumerate(hints) if any(h in stop_at for h in both)), len(places))
         held = None
         if not persistent.isdisjoint(domain.logical):

@@ -71,7 +71,9 @@ class Ownership:
         partner = {(pair if forward else pair[::-1])[0]: pair[forward] for pair in edge.axes()}
         target = edge.consumer if forward else edge.producer
         there: _Contents = {a: (_Factor(a.extent, frozenset()),) for a in (target.root if forward else target.logical)}
-        there.update((partner[axis], held) for axis, held in here.items() if axis in partner)
+        for ours, theirs in partner.items():
+            stretched = (ours.extent == 1) != (theirs.extent == 1)
+            there[theirs] = (_Factor(theirs.extent, _owners(here[ours])),) if stretched else here[ours]
         dropped = _owners(factor for axis, held in here.items() if axis not in partner for factor in held)
         complete = tuple(whole and owner not in dropped for owner, whole in enumerate(self.complete))
         other = _through(target, there, forward)

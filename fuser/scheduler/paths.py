@@ -15,6 +15,8 @@ from fuser.scheduler.ownership import Ownership, Preserved
 if TYPE_CHECKING:
     import networkx as nx
 
+HopFilter = Callable[[Edge, bool], bool]  # takes an edge, and whether the hop goes from its producer to its consumer
+
 
 @dataclass(frozen=True, eq=False)
 class Hop:
@@ -48,14 +50,21 @@ def tensor_graph(fusion: Fusion) -> nx.MultiDiGraph[TensorView]:
     return graph
 
 
-def best_paths(reference: TensorView, position: int, allowed: Callable[[Edge, bool], bool]) -> tuple[Hop, ...]:
+def any_hop(edge: Edge, forward: bool) -> bool:
+    return True
+
+
+def best_paths(
+    reference: TensorView, position: int, allowed: HopFilter = any_hop, preferred: HopFilter = any_hop
+) -> tuple[Hop, ...]:
     """Dijkstra's algorithm, where a path's worth is (axes not lost, axes whole).
 
-    Worth never grows along a path, so the first hop to leave the queue for a tensor is the best one.
+    Worth never grows along a path, so the first hop to leave the queue for a tensor is the best one. Ties go to a
+    preferred hop, then to the one found first.
     """
     graph = tensor_graph(reference.fusion)
     found = itertools.count()
-    queue: list[tuple[int, int, int, Hop, Ownership]] = []
+    queue: list[tuple[int, int, bool, int, Hop, Ownership]] = []
     reached: dict[TensorView, Hop | None] = {}
 
     def reach(tensor: TensorView, hop: Hop | None, ownership: Ownership) -> None:
@@ -66,7 +75,7 @@ def best_paths(reference: TensorView, position: int, allowed: Callable[[Edge, bo
                 if allowed(edge, forward):
                     carried = ownership.across(edge, forward)
                     kept = tuple(info.preserved for info in carried.infos)
-                    rank = kept.count("lost"), -kept.count("whole"), next(found)
+                    rank = kept.count("lost"), -kept.count("whole"), not preferred(edge, forward), next(found)
                     heapq.heappush(queue, (*rank, Hop(edge, forward, kept), carried))
 
     reach(reference, None, Ownership.of(reference, position))

@@ -43,7 +43,7 @@ class TransformPropagator:
             )
         replays = replay_along(reference, reference.position(self._position), self.hops)
         for tensor, replayed in replays.items():
-            tensor.domain = replayed.domain
+            tensor.adopt(replayed.domain)
         reference.fusion.mark_scheduled()
         self._report = [
             describe_axes(done.domain.loop) + (f"  stopped: {done.stopped}" if done.stopped else "")
@@ -101,7 +101,7 @@ def parallelize_like(reference: TensorView) -> None:
     for axis in changed:
         axis.parallel = "serial"
     for axis in changed:
-        if all(other.parallel != bound[axis] for other in owner[axis].loop):
+        if owner[axis].rival(axis, bound[axis]) is None:
             axis.parallel = bound[axis]
     fusion.mark_scheduled()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ def cache_after(tensor: TensorView) -> TensorView:
         raise ScheduleError(f"{tensor.mention} is already inlined in its consumers; add caches first and inline last")
     consumers = list(tensor.consumers)
     cache = copy_of(tensor, place=fusion.place_of(tensor) + 1)
-    cache.name = f"{tensor.name}_cache"
+    cache.name = _new_name(tensor, "cache")
     for consumer in consumers:
         fusion.redefine(consumer, with_operands(consumer.operation, lambda t: cache if t is tensor else t))
     fusion.mark_scheduled()
@@ -37,7 +38,7 @@ def cache_before(tensor: TensorView) -> TensorView:
     if tensor.shared_loops():
         raise ScheduleError(f"{tensor.mention} already shares loops by inlining; add caches first and inline last")
     cache = fusion.define(tensor.operation, tensor.domain, tensor.dtype, place=fusion.place_of(tensor))
-    cache.name, cache.line = f"{tensor.name}_cache", tensor.line
+    cache.name, cache.line = _new_name(tensor, "cache"), tensor.line
     axes = range(tensor.ndim)
     tensor.domain = Domain.of(map(axis_of, tensor.shape))
     fusion.redefine(tensor, Read("copy", cache, tuple(map(coordinate, axes)), tuple(zip(axes, axes, strict=True))))
@@ -65,13 +66,19 @@ def rfactor(tensor: TensorView, axes: Iterable[int]) -> TensorView:
                 f"axes alone; choose among the reduction loops of {list(tensor.loop)}"
             )
     first, rest, _ = tensor.domain.rfactor(moved)
-    tensor.check_unshared("rfactor", rest.loop)
+    # Inlining is safe: producers find their shared loops again in `first`, and no reduction is shared with consumers.
     partial = fusion.define(operation, first, tensor.dtype, place=fusion.place_of(tensor))
-    partial.name = f"{tensor.name}_part{len(rest.loop)}"
+    partial.name = _new_name(tensor, "part")
     tensor.domain = rest
     fusion.redefine(tensor, replace(operation, operand=partial))
     fusion.mark_scheduled()
     return partial
+
+
+def _new_name(tensor: TensorView, role: str) -> str:
+    taken = {other.name for other in tensor.fusion.tensors}
+    names = (f"{tensor.name}_{role}{count if count > 1 else ''}" for count in itertools.count(1))
+    return next(name for name in names if name not in taken)
 
 
 def _keep_loops(producer: TensorView, copy: TensorView) -> None:
