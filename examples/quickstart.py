@@ -16,7 +16,9 @@ def build():
     eps = f.scalar("eps")
     h = x + residual
     squares = ops.sum(h * h, axis=1)
-    y = h * ops.rsqrt(squares[:, None] / WIDTH + eps) * weight
+    scale = ops.rsqrt(squares[:, None] / WIDTH + eps)
+    y = h * scale * weight
+    h.name, squares.name, scale.name, y.name = "h", "squares", "scale", "y"
     f.output(h, y)
 
     # Schedule one tensor, [rows, 4096] -> [rows, 4, 256, 4], and carry its loops to all the others.
@@ -32,25 +34,26 @@ def build():
 
 def main():
     f, propagator = build()
-    print(propagator)
+    print(propagator, end="\n\n")
 
     rng = np.random.default_rng(0)
     x, residual = rng.standard_normal((2, 64, WIDTH), dtype=np.float32)
     weight = rng.standard_normal(WIDTH, dtype=np.float32)
     inputs = [x, residual, weight, 1e-6]
-    print(fuser.explain(f, inputs))
+    print(fuser.explain(f, inputs), end="\n\n")
 
     try:
-        device, (h, y) = "the GPU", fuser.run(f, inputs, device="cuda")
+        h, y = fuser.run(f, inputs, device="cuda")
+        print("ran on the GPU")
     except fuser.DeviceError as error:
-        print(f"not on a GPU: {error}")
-        device, (h, y) = "the emulator", fuser.run(f, inputs, device="emulator")
+        h, y = fuser.run(f, inputs, device="emulator")
+        print(f"ran on the emulator, because {str(error).partition(';')[0]}")
 
     exact = x.astype(np.float64) + residual
     normed = exact / np.sqrt(np.mean(exact**2, axis=1, keepdims=True) + 1e-6) * weight
     np.testing.assert_allclose(h, exact, rtol=1e-6)
     np.testing.assert_allclose(y, normed, rtol=1e-5)
-    print(f"ran on {device}: matches NumPy, largest error {np.abs(y - normed).max():.1e}")
+    print(f"matches NumPy: the largest error is {np.abs(y - normed).max():.1e}")
 
 
 if __name__ == "__main__":
