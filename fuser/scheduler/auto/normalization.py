@@ -7,21 +7,19 @@ from dataclasses import replace
 
 from fuser.lower.context import WARP, Example, Target, round_up
 from fuser.scheduler.auto.loops import ceil_div
-from fuser.scheduler.auto.reduction import Shape, along_rows, describe, down_columns
+from fuser.scheduler.auto.reduction import SMALL, Shape, along_rows, describe, down_columns
 from fuser.scheduler.auto.segment import Segment
 from fuser.scheduler.auto.tiling import Tiling
 
 # A thread's registers for its part of a row: up to 256 threads, few enough for several blocks on a multiprocessor.
 ROW_BYTES = {256: 128, 512: 256}
 SECTOR_BYTES = 32
-SHARED_RESERVE = 16 * 1024  # for the threads' partial results
-SMALL = 1 << 18  # elements that take about as long as a second launch would
 
 
 def choose(segment: Segment, example: Example, target: Target) -> Tiling | None:
     """None where so few blocks would leave the chip idle that separate kernels are faster."""
     held = [sum(formula.dtype.itemsize for formula in formulas) for formulas in segment.held()]
-    sizes = max(held), held[0], target.shared_bytes - SHARED_RESERVE, len(segment.reduced)
+    sizes = max(held), held[0], target.shared_bytes, len(segment.reduced)
     return example.ask(_tiling, *sizes, *describe(segment, example, target))
 
 
@@ -45,7 +43,8 @@ def _tiling(most_held: int, first_held: int, shared_bytes: int, reduced_axes: in
                 return replace(tiling, keep="local")
     for tiling in _candidates(shape, 512):
         exact = shape.batches(tiling) * tiling.unroll * tiling.rows * tiling.lanes
-        if first_held and exact * threads(tiling) * first_held <= shared_bytes and worthwhile(tiling):
+        partials = 2048 if shape.inner else 32 * 1024  # room for the threads' own
+        if first_held and exact * threads(tiling) * first_held + partials <= shared_bytes and worthwhile(tiling):
             return replace(tiling, keep="shared")
     tiling = next(_candidates(shape, 512))
     return tiling if worthwhile(tiling) else None

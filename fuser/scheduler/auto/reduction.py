@@ -13,6 +13,8 @@ from fuser.scheduler.auto.segment import Segment, volume
 from fuser.scheduler.auto.tiling import Tiling
 
 BLOCKS_PER_MULTIPROCESSOR = 4  # enough loads in flight to cover the latency of memory
+SMALL = 1 << 18  # elements that take no longer than to pass results between blocks or kernels would
+FEWEST_TERMS = 32  # behind a block's partial result, so that those add little traffic
 SHORT_REDUCTION = 8  # this few terms are left to one thread
 NARROW = 64  # vectors in a kept axis that threads can cover whole
 
@@ -55,16 +57,11 @@ def choose(segment: Segment, example: Example, target: Target) -> Tiling:
 def _tiling(*fields: int) -> Tiling:
     shape = Shape(*fields)
     tiling = along_rows(shape, 256) if shape.inner else down_columns(shape, WARP, 256)
-    wanted = ceil_div(BLOCKS_PER_MULTIPROCESSOR * shape.multiprocessors, shape.blocks(tiling))
-    batches = shape.batches(tiling)
-    if batches < 4 or (batches < 16 and shape.blocks(tiling) >= shape.multiprocessors):
+    blocks, batches = shape.blocks(tiling), shape.batches(tiling)
+    if shape.kept * shape.reduced <= SMALL or (batches < 16 and blocks >= shape.multiprocessors):
         return tiling
-    return replace(tiling, splits=_power_of_four(min(wanted, batches)))
-
-
-def _power_of_four(value: int) -> int:
-    """Coarse, so that few kernels serve all sizes."""
-    return 1 << ((value - 1).bit_length() + 1 & ~1)
+    wanted = power_of_two(ceil_div(BLOCKS_PER_MULTIPROCESSOR * shape.multiprocessors, blocks))
+    return replace(tiling, splits=min(wanted, power_of_two(min(batches, shape.reduced // FEWEST_TERMS) + 1) // 2 or 1))
 
 
 def along_rows(shape: Shape, most_threads: int) -> Tiling:

@@ -1,4 +1,4 @@
-"""Fold in one pass what takes two as it is written: a sum of exponentials or of squares, about a row's own statistic."""
+"""Fold in one pass what takes two as written: a sum of exponentials or of squares, about a statistic of the row."""
 
 from __future__ import annotations
 

@@ -53,9 +53,9 @@ class Tiling:
 
         draft = Draft(segment, self.keep != "local", segment.held()[0] if self.keep == "shared" else ())
         draft.propagate(tile)
-        places = {_ROWS: "unroll", _UNROLL: "unroll", _LANES: "vectorize"}
+        places = {_ROWS if self.rows > 1 else _UNROLL: "unroll", _LANES: "vectorize"}
         hints = hints_at(draft.tensors, places)
-        if self.keep != "local":  # each batch of loads is folded first, which keeps long sums short
+        if self.keep != "local" and self.unroll > 1:  # each batch of loads is folded first, which keeps long sums short
             moved = [_UNROLL, _LANES] if self.inner else [_UNROLL]
             hints |= hints_at([rfactor(reduction, moved) for reduction in draft.reductions], places)
         inline(draft, hints, apart=draft.loads)

@@ -77,12 +77,9 @@ def choose(segment: Segment, example: Example, target: Target) -> Transpose | No
     down = _tail(order, across)
     edge = min(max(EDGE_BYTES // widest(crossing), 16), 64)
     height, width = example.ask(_tile_shape, volume(down), volume(across), edge)
-    lanes = min(
-        vector_lanes(crossing, down[-1], False, example),
-        vector_lanes([access for access in accesses if access not in crossing], last, False, example),
-        height,
-        width,
-    )
+    others = [access for access in accesses if access not in crossing]
+    lanes = min(vector_lanes(crossing, down[-1], False, example), vector_lanes(others, last, False, example))
+    lanes = lanes if height == width else 1  # no padding frees vectors in a narrow tile of bank conflicts
     return Transpose(height, width, lanes, down, across, crossing)
 
 
