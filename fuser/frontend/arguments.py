@@ -17,7 +17,8 @@ from fuser.frontend.proxy import Proxy
 from fuser.frontend.trace import Trace
 from fuser.runtime.arrays import is_array
 
-_NUMBERS = (int, float, np.bool_, np.number)
+_NUMPY_SCALARS = (np.bool_, np.number)
+_NUMBERS = (int, float, *_NUMPY_SCALARS)
 
 
 def parts(value: Any) -> dict[Any, Any] | None:
@@ -45,12 +46,12 @@ def rebuilt(like: Any, entries: Sequence[Any]) -> Any:
 def key_of(value: Any, inputs: list[Any], sizes: Callable[[Any], Hashable] = tuple) -> Any:
     """All that a trace may depend on without a guard, but for what `sizes` drops. Adds the value's `inputs`."""
     kind = type(value)
-    if kind is float or is_int64(value) or isinstance(value, np.number | np.bool_):
-        inputs.append(value)
-        return kind
-    if kind is np.ndarray or is_array(value):
+    if kind is np.ndarray or (kind is not float and is_array(value)):
         inputs.append(value)
         return kind, value.dtype, sizes(value.shape)
+    if _is_scalar(value):
+        inputs.append(value)
+        return kind
     if isinstance(value, _NUMBERS):
         inputs.append(value)
     elif holds_array(value):
@@ -66,7 +67,7 @@ def declare(trace: Trace, name: str, value: Any, containers: list[tuple[str, Any
     """What the function gets for an argument. Declares the inputs that `key_of` finds, and lists the `containers`."""
     if is_array(value):
         return Traced(trace, trace.array_input(name, value), owner=f"its argument {name}")
-    if type(value) is float or is_int64(value) or isinstance(value, np.number | np.bool_):
+    if _is_scalar(value):
         slot = trace.tape.argument(len(trace.fusion.inputs), value)
         return Number(trace, slot, trace.scalar_input(name, type(value), weak=not isinstance(value, np.generic)))
     if isinstance(value, _NUMBERS):
@@ -78,6 +79,11 @@ def declare(trace: Trace, name: str, value: Any, containers: list[tuple[str, Any
         value = rebuilt(value, list(given.values()))
         containers.append((name, value, given))
     return value
+
+
+def _is_scalar(value: Any) -> bool:
+    """Whether a scalar of the fusion can hold the argument."""
+    return type(value) is float or is_int64(value) or isinstance(value, _NUMPY_SCALARS)
 
 
 def _constant_key(value: Any) -> Any:

@@ -48,7 +48,8 @@ class Traced(Proxy):
 
     @property
     def tensor(self) -> TensorView:
-        view = self.viewed if self.trace else None
+        self.check_active()
+        view = self.viewed
         changed = view is not None and view.base.tensor is not view.seen
         if view and changed and view.key is not None:
             self._tensor, view.seen = call("getitem", view.base, *view.key).tensor, view.base.tensor

@@ -21,7 +21,7 @@ from fuser.runtime.devices.choice import check_name
 from fuser.runtime.program import Program, compile
 from fuser.runtime.signature import BoundFusion
 
-MOST_TRACES = 64
+MOST_TRACES = 256
 MOST_SHAPES = 1024
 
 

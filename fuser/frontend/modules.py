@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from fuser.frontend.proxy import FUNCTIONS, Proxy, call, contents, dispatch
@@ -32,7 +32,8 @@ class _Intercepted(ModuleType):
         if ACTIVE.get() is None:
             return found
         home, _, inner = super().__getattribute__("__name__").partition(".")
-        is_function = isinstance(found, FunctionType | BuiltinFunctionType) and not name.startswith("_")
+        # Classes must stay themselves, and ufuncs, which have `nin`, dispatch on their own.
+        is_function = callable(found) and not (isinstance(found, type) or hasattr(found, "nin") or name[0] == "_")
         wanted = name in _IN_NUMPY if home == "numpy" else is_function and name != "get_array_module"
         return _wrapper(f"{inner}.{name}" if inner else name, found) if wanted else found
 

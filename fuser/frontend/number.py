@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -97,7 +98,8 @@ class Number(Proxy):
 
     def as_size(self) -> Any:
         """An expression in sizes. The number arguments that it depends on become constants."""
-        if self.trace and isinstance(self._form, int | Expr):
+        self.check_active()
+        if isinstance(self._form, int | Expr):
             return self._form
         if self._recipe and _keeps_sizes(*self._recipe):
             function, operands = self._recipe
@@ -122,11 +124,6 @@ class Number(Proxy):
             return call("asarray", self).astype
         return getattr(self.example if name in ("dtype", "shape", "ndim", "size") else self.pin(), name)
 
-    def __getitem__(self, key: Any) -> Any:
-        return call("asarray", self)[key]
-
-    __iter__ = None
-
     def __repr__(self) -> str:
         return repr(self.example)
 
@@ -143,16 +140,16 @@ class Number(Proxy):
 
     def _beside(self, value: Any) -> Number:
         if isinstance(value, Number):
+            value.check_active()
             return value
         return Number(self.trace, self.trace.tape.constant(value), value if type(value) is int else None)
 
     def _guarded(self, function: Callable[..., Any], *values: Any) -> Any:
-        operands = [self._beside(value) for value in values]
-        return self.trace.tape.guard(function, *(operand.slot for operand in operands if operand.trace))
+        return self.trace.tape.guard(function, *(self._beside(value).slot for value in values))
 
     def _compute(self, function: Callable[..., Any], ufunc: str, values: Sequence[Any]) -> Any:
         trace, operands = self.trace, [self._beside(value) for value in values]
-        slot = trace.tape.compute(function, *(operand.slot for operand in operands if operand.trace))
+        slot = trace.tape.compute(function, *(operand.slot for operand in operands))
         value, forms = trace.tape.slots[slot], [operand._form for operand in operands]
         if all(isinstance(form, int | Expr) for form in forms) and _keeps_sizes(function, operands):
             return Number.of_size(trace, function(*forms))
@@ -189,7 +186,7 @@ def _operator(name: str, ufunc: str, reflected: bool = False) -> Callable[..., A
             return self._compute(function, ufunc, operands)
         if is_array(others[0]):
             return getattr(np, ufunc)(*operands)
-        if isinstance(others[0], Sequence) and name in COMPARISONS:
+        if name in COMPARISONS and not isinstance(others[0], numbers.Number):
             return NotImplemented
         return function(*constant(operands))
 

@@ -35,12 +35,15 @@ class Proxy:
 
     @property
     def trace(self) -> Trace:
+        self.check_active()
+        return self._trace
+
+    def check_active(self) -> None:
         if ACTIVE.get() is not self._trace:
             raise DefinitionError(
                 f"a value from the tracing of {self._trace.name} is used outside it, where it has no contents; "
                 "return it from the function instead of storing it"
             )
-        return self._trace
 
     def pin(self) -> Any:
         """The value as a constant, for which the function is traced."""
@@ -59,7 +62,10 @@ class Proxy:
         return dispatch(f"{function.__module__}.{function.__name__}".removeprefix("numpy."), function, args, kwargs)
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        return dispatch(_kernel_name(kernel), kernel, args, kwargs)
+        name = _kernel_name(kernel)
+        if name in FUNCTIONS and not any(map(is_array, args)):
+            return call(name, *args, **kwargs)  # CuPy gives an array even for numbers
+        return dispatch(name, kernel, args, kwargs)
 
     def __cupy_override_reduction_kernel__(self, kernel: Any, axis: Any, dtype: Any, out: Any, keepdims: Any) -> Any:
         options = {"axis": axis, "out": out, "keepdims": keepdims} | ({} if dtype is None else {"dtype": dtype})
@@ -67,6 +73,9 @@ class Proxy:
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    for value in contents(args):
+        if isinstance(value, Proxy):
+            value.check_active()
     if name not in FUNCTIONS:
         cure = next((cure for cure, names in _CURES.items() if name in names.split()), _OUTSIDE)
         raise DefinitionError(f"jit cannot trace {name}; {cure}")
@@ -77,7 +86,7 @@ def dispatch(name: str, original: Callable[..., Any], args: Any, kwargs: Any) ->
     """Trace a call that has a proxy among its arguments, unless it can run now with sizes and numbers as constants."""
     values = contents((args, kwargs))
     proxies = [value for value in values if isinstance(value, Proxy)]
-    if any(proxy.stands_for_array and proxy.trace for proxy in proxies):
+    if any(proxy.stands_for_array for proxy in proxies):
         return call(name, *args, **kwargs)
     worth_tracing = any(proxy.varies for proxy in proxies) and any(map(is_array, values))
     if worth_tracing and name in FUNCTIONS and "out" not in kwargs:

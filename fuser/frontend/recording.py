@@ -77,7 +77,8 @@ def _names(function: Callable[..., Any]) -> Iterator[str]:
 
 
 def _builder(value: Any, outputs: list[TensorView], returned: list[int]) -> Builder:
-    if isinstance(value, Number) and value.trace:
+    if isinstance(value, Number):
+        value.check_active()
         returned.append(slot := value.slot)
         return lambda arrays, slots: slots[slot]
     if is_array(value):

@@ -37,7 +37,7 @@ def _asarray(a: Any, dtype: Static = None, order: Any = None, *, device: Any = N
     if isinstance(a, Number) and type(a.example) is int and dtype is not None and np.dtype(dtype).kind in "iu":
         return ops.add(a, np.dtype(dtype).type(0))  # as an operand it has to fit, where a cast would wrap
     a = as_array(a)
-    return a.astype(a.dtype if dtype is None else dtype, copy=bool(copy))
+    return a.astype(a.dtype if dtype is None else dtype, copy=copy in (True, np._CopyMode.ALWAYS))
 
 
 @implements("array")

@@ -80,11 +80,9 @@ def _setitem(x: Any, key: Any, value: Any) -> None:
         if value.ndim <= after:
             x.write(fitted(ops.where(chosen[(..., *[None] * after)], value, x), x))
             return
-    elif x.ndim == 2 and arrays == [0, 1] and first.ndim == entries[1].ndim == 1 >= value.ndim:
-        # One place in each row, as in `x[np.arange(n), labels]`.
-        if not _is_mask(entries[1]) and _counts_up(first, x.shape[0]) == 0:
-            x.write(fitted(ops.where(_one_hot(entries[1], x.shape[1]), value[..., None], x), x))
-            return
+    elif value.ndim <= 1 and _is_one_per_row(x, entries):
+        x.write(fitted(ops.where(_one_hot(entries[1], x.shape[1]), value[..., None], x), x))
+        return
     raise DefinitionError(
         f"jit cannot trace this assignment to {x.tensor.mention} through a mask or an array of indices; "
         "assign one value for all those places, or use np.where(mask, new, old)"
@@ -165,6 +163,12 @@ def _counts_up(index: Any, size: Any) -> int | None:
     return None
 
 
+def _is_one_per_row(x: Any, entries: list[Any]) -> bool:
+    """Whether the key is like `[np.arange(n), labels]`."""
+    lines = len(entries) == 2 and all(is_array(entry) and entry.ndim == 1 and not _is_mask(entry) for entry in entries)
+    return lines and _counts_up(entries[0], x.shape[0]) == 0
+
+
 def _index_array(index: Any, size: Any) -> Any:
     """`x[np.arange(n), labels]` reads each row of `x` from its own place, which needs no lookup."""
     axis = _counts_up(index, size)
@@ -226,7 +230,7 @@ def _assign(x: TensorView, key: tuple[Any, ...], value: TensorView) -> TensorVie
     mask: list[Condition] = []
     for axis, (entry, count) in enumerate(span for span in spans if span[0] is not None):
         step = (entry.step or 1) if isinstance(entry, slice) else 1
-        index, size, here = region.operation.index[axis], x.shape[axis], coordinate(axis)
+        index, size, here = region.operation.index[axis], x.shape[axis], 0 if x.shape[axis] == 1 else coordinate(axis)
         first = substitute(index, {symbol: 0 for symbol in symbols(index) if symbol.varies})
         last = first + (count - 1) * step
         low, high = (first, last + 1) if step > 0 else (last, first + 1)

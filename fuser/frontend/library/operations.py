@@ -40,7 +40,8 @@ def is_number(value: Any) -> bool:
 def as_array(value: Any) -> Any:
     """As `np.asarray`: a traced array is itself, and a concrete one is captured."""
     trace = current()
-    if isinstance(value, Traced) and value.trace:
+    if isinstance(value, Traced):
+        value.check_active()
         return value
     if isinstance(value, Number):
         operand = value.as_operand()
@@ -48,7 +49,7 @@ def as_array(value: Any) -> Any:
             return Traced(trace, fuser.ops.astype(operand, operand.dtype))
         value = operand
     if is_array(value):
-        return Traced(trace, trace.capture(value), owner="an array that it did not create from its arguments")
+        return Traced(trace, trace.capture(value), owner="a concrete array, only to one like np.zeros_like(x)")
     if any(isinstance(entry, Proxy) and (entry.stands_for_array or entry.varies) for entry in contents(value)):
         return call("stack", list(value))
     return Traced(trace, trace.capture(np.asarray(constant(value))))
@@ -87,8 +88,8 @@ def operate(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         # Only a tensor tells an operation its fusion. A Python number stays weak.
         name, first = next(iter(given.items()))
         if is_number(first):
-            given[name] = as_array(first).tensor
-            given[name].weak = type(first) in (int, float)
+            given[name] = tensor = as_array(first).tensor
+            tensor.weak, current().slot_of[tensor] = type(first) in (int, float), current().tape.constant(first)
     return define(operation, *bound.args, **bound.kwargs)
 
 

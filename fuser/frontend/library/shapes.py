@@ -40,7 +40,7 @@ def _ravel(a: Array, order: Static = "C") -> Any:
     return _reshape(a, a.size, order)
 
 
-@implements("transpose")
+@implements("transpose", "permute_dims")
 def _transpose(a: Array, axes: Static = None) -> Any:
     return ops.permute_dims(a, range(a.ndim)[::-1] if axes is None else axes).view_of(a)
 

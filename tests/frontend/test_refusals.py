@@ -1,0 +1,82 @@
+"""What cannot be traced is refused, with the call, the user's line and the way round."""
+
+import math
+import operator
+
+import numpy as np
+import pytest
+
+import fuser
+from tests.support.running import normal
+
+X = normal(4, 6)
+
+
+def written_under_a_transpose(x):
+    y = x + 1
+    turned = y.T
+    y += 1
+    return turned
+
+
+def written_through_a_reshape(x):
+    y = x + 1
+    flat = y.reshape(-1)
+    flat += 1
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, "a branch .* np.where"),
+        (lambda x: x[x > 0], "boolean mask .* np.where"),
+        (lambda x: np.where(x > 0), r"np.where\(mask, x, y\)"),
+        (lambda x: x.sum().item(), r"\.item; use it outside"),
+        (lambda x: math.exp(x[0, 0]), "a Python number"),
+        (lambda x: x[: x.argmax()], "a size"),
+        (lambda x: X[x.argmax(0)], "np.take"),
+        (lambda x: x @ x.T, "matmul; call it outside"),
+        (lambda x: np.sort(x), "sort; call it outside"),
+        (lambda x: x.cumsum(), "cumsum"),
+        (lambda x: np.add.accumulate(x), "add.accumulate"),
+        (lambda x: np.frompyfunc(abs, 1, 1)(x), "the ufunc abs"),
+        (lambda x: np.exp(x, order="F"), "exp with order="),
+        (lambda x: np.average(x, returned=True), "average: .* 'returned'"),
+        (lambda x: np.linalg.norm(x, 2), "ord=2"),
+        (lambda x: operator.iadd(x, 1), "write to its argument x"),
+        (lambda x: operator.setitem(x.T, 0, 1), "write to its argument x"),
+        (lambda x: operator.iadd(np.zeros(6), x[0]), "np.zeros_like"),
+        (lambda x: operator.iadd(x.astype(int), 0.5), "float64, which cannot be stored"),
+        (lambda x: operator.iadd(x[0] * 2, x), "cannot broadcast"),
+        (lambda x: operator.setitem(x * 2, x > 0, x[0]), "through a mask"),
+        (written_under_a_transpose, "shares its memory"),
+        (lambda x: written_through_a_reshape(x) + 1, "shares its memory"),
+        (lambda x: x[4], "index 4 is out of range .* of size 4"),
+        (lambda x: x.reshape(5, -1), r"of shape \(4, 6\), as \(5, -1\)"),
+        (lambda x: {1, 2}, "cannot return a set"),
+    ],
+)
+def test_the_error_names_the_call_and_the_line(function, message):
+    with pytest.raises(fuser.DefinitionError, match=message) as caught:
+        fuser.jit(function).fusion(X)
+    assert caught.value.line.startswith("test_refusals.py:")
+
+
+def test_a_write_to_a_container_argument_is_refused():
+    with pytest.raises(fuser.DefinitionError, match="writes to its argument state"):
+        fuser.jit(lambda state: state.update(x=state["x"] + 1)).fusion({"x": X})
+
+
+def test_an_argument_that_cannot_be_a_key_is_refused():
+    with pytest.raises(fuser.InputError, match="cannot take a set"):
+        fuser.jit(lambda x, axes: x).fusion(X, {0})
+
+
+def test_a_value_that_leaks_out_cannot_be_used():
+    leaked = []
+    fuser.jit(lambda x, s: leaked.extend([x + 1, s, x.shape[0]])).fusion(X, 2.0)
+    for value in leaked:
+        for use in (lambda v: v * 2, np.exp, float, fuser.jit(abs), lambda v: fuser.jit(lambda x: x * v).fusion(X)):
+            with pytest.raises(fuser.DefinitionError, match="used outside it"):
+                use(value)
