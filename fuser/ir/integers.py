@@ -10,6 +10,7 @@ import math
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -19,6 +20,8 @@ Index: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Term: TypeAlias = "tuple[Monomial, int]"
 E = TypeVar("E", bound="Expr")
+
+memoised = lru_cache(maxsize=1 << 14)  # the tensors of one fusion mostly repeat one another's arithmetic
 
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _intern_lock = threading.Lock()
@@ -57,14 +60,12 @@ class Expr:
     def __add__(self, other: Index) -> Index:
         if not isinstance(other, int | Expr):
             return NotImplemented
-        return polynomial(terms(self) + terms(other)) if other != 0 else self
+        return _add(self, other) if other != 0 else self
 
     def __mul__(self, other: Index) -> Index:
         if not isinstance(other, int | Expr):
             return NotImplemented
-        if other == 1:
-            return self
-        return polynomial((_product(m, n), a * b) for m, a in terms(self) for n, b in terms(other))
+        return _multiply(self, other) if other != 1 else self
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -95,6 +96,16 @@ class Expr:
 
     def __repr__(self) -> str:
         return render(self, repr, "*")
+
+
+@memoised
+def _add(left: Index, right: Index) -> Index:
+    return polynomial(terms(left) + terms(right))
+
+
+@memoised
+def _multiply(left: Index, right: Index) -> Index:
+    return polynomial((_product(m, n), a * b) for m, a in terms(left) for n, b in terms(right))
 
 
 def _divide(value: Index, divisor: Index) -> tuple[Index, Index]:
@@ -222,7 +233,8 @@ def product(values: Iterable[Index]) -> Index:
     return result
 
 
-def by_index(value: Index) -> dict[Monomial, Index]:
+@memoised
+def by_index(value: Index) -> Mapping[Monomial, Index]:
     """The coefficient, in sizes, of each product of indices. The part with no index is under `()`."""
     groups: dict[Monomial, list[Term]] = {}
     for monomial, factor in terms(value):

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from fuser.ir.integers import (
     Atom,
@@ -22,6 +21,7 @@ from fuser.ir.integers import (
     by_index,
     compound,
     map_atoms,
+    memoised,
     polynomial,
     product,
     symbols,
@@ -29,8 +29,6 @@ from fuser.ir.integers import (
     total,
     varies,
 )
-
-_memoised = lru_cache(maxsize=1 << 14)
 
 
 @dataclass(frozen=True)
@@ -53,14 +51,17 @@ def is_less(value: Index, bound: Index, facts: Facts = ()) -> bool:
     return check(Condition(value, bound), facts) is True
 
 
-@_memoised
+@memoised
 def check(condition: Condition, facts: Facts = ()) -> Condition | bool:
     """The condition's truth if that is proved, else the condition in its lowest terms."""
     index, bound = condition.index, condition.bound
     for factor in _common_factors(index, bound):
         quotient, rest = _peel(index, factor)
         reduced = exact_quotient(bound, factor)
-        if reduced is not None and _within(rest, factor, facts):
+        if reduced is None or (quotient, reduced) == (0, 1):  # the latter would ask this same question again
+            continue
+        # A factor of 0 cannot be cancelled. It is an extent of a loop that never runs only if there is an index.
+        if _within(rest, factor, facts) if varies(index) or rest != 0 else isinstance(factor, int):
             return check(Condition(quotient, reduced, condition.below), facts)
     if _is_nonnegative(bound - 1 - index, facts):
         return condition.below
@@ -69,7 +70,7 @@ def check(condition: Condition, facts: Facts = ()) -> Condition | bool:
     return condition
 
 
-@_memoised
+@memoised
 def divide(value: Index, divisor: Index, facts: Facts = ()) -> tuple[Index, Index]:
     """Floor division by a size, and the remainder."""
     if divisor == 0:
@@ -101,6 +102,7 @@ def divide(value: Index, divisor: Index, facts: Facts = ()) -> tuple[Index, Inde
     return compound("//", value, divisor), compound("%", value, divisor)
 
 
+@memoised
 def ceil_div(value: Index, divisor: Index) -> Index:
     exact = exact_quotient(value, divisor)
     return divide(value + divisor - 1, divisor)[0] if exact is None else exact
@@ -119,6 +121,7 @@ def minimum(left: Index, right: Index) -> Index:
     return left + right - maximum(left, right)
 
 
+@memoised
 def exact_quotient(value: Index, divisor: Index) -> Index | None:
     """`value / divisor` if the polynomials divide, else None."""
     if divisor == 0:
@@ -153,7 +156,7 @@ def substitute(value: Index, replacements: Mapping[Symbol, Index], facts: Facts 
     return expression(value)
 
 
-@_memoised
+@memoised
 def recombine(value: Index, facts: Facts = ()) -> Index:
     """Put divided indices together again: `x//n*n + x%n` is `x`, and `x//n%m*n + x%n` is `x%(m*n)`."""
     for low in atoms(value):
@@ -241,7 +244,7 @@ def _within(value: Index, bound: Index, facts: Facts) -> bool:
     return _is_nonnegative(value, facts) and is_less(value, bound, facts)
 
 
-@_memoised
+@memoised
 def _is_nonnegative(value: Index, facts: Facts = ()) -> bool:
     if isinstance(value, int):
         return value >= 0
@@ -272,7 +275,7 @@ def _lowest_nonnegative(value: Index, facts: Facts) -> bool:
     return _is_nonnegative(total(lowest))
 
 
-@_memoised
+@memoised
 def _highest(value: Index, facts: Facts) -> Index | None:
     """An upper bound in sizes."""
     if not varies(value):
