@@ -77,19 +77,16 @@ class _Printer:
         return f"{pointers.get(buffer.space, f'{kind}*')} {self._name(buffer)}"
 
     def _meaning(self, symbol: Symbol) -> str:
-        return (
-            ""
-            if symbol.definition is None
-            else "  // from " + re.sub(r"[^\w +*/%(),-]", "_", str(symbol.definition), flags=re.ASCII)[:80]
-        )
+        if symbol.definition is None:
+            return ""
+        return "  // from " + re.sub(r"[^\w +*/%(),-]", "_", str(symbol.definition), flags=re.ASCII)[:80]
 
     def _name(self, thing: Buffer | Symbol) -> str:
         if isinstance(thing, Symbol) and thing.varies:
             return thing.name
         if thing not in self._names:
-            prefix, label = (
-                ("n", thing.name) if isinstance(thing, Symbol) else (_PREFIXES.get(thing.space, "g"), thing.label)
-            )
+            prefix = "n" if isinstance(thing, Symbol) else _PREFIXES.get(thing.space, "g")
+            label = thing.name if isinstance(thing, Symbol) else thing.label
             stem = name = "_".join([prefix, *re.findall("[A-Za-z0-9]+", label[:48])])
             while name in self._taken or name == prefix:
                 self._taken[stem] = self._taken.get(stem, 1) + 1

@@ -94,13 +94,11 @@ def name_indices(body: Block, dtype: DType) -> tuple[Block, tuple[SizeParameter,
 
     def parameter(value: Index, role: str = "size") -> Symbol:
         if (value, role) not in sizes:
-            symbol = (
-                value if isinstance(value, Symbol) and role == "size" else size_symbol(f"{role}{len(sizes)}", value)
-            )
+            made_up = size_symbol(f"{role}{len(sizes)}", value)
+            symbol = value if isinstance(value, Symbol) and role == "size" else made_up
             derive = {"multiplier": magic_multiplier, "shift": magic_shift, "divisor": _at_least_one}.get(role, int)
-            sizes[value, role] = SizeParameter(
-                symbol, value, np.dtype("uint32") if role == "multiplier" else dtype, derive
-            )
+            passed_as = np.dtype("uint32") if role == "multiplier" else dtype
+            sizes[value, role] = SizeParameter(symbol, value, passed_as, derive)
         return sizes[value, role].symbol
 
     def rewrite(value: Index) -> Index:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fuser.errors import ScheduleError
 from fuser.ir.domain import THREADS, IterDomain
@@ -73,6 +73,13 @@ class Allocator:
             return Allocation(Buffer(label, dtype, "local", max(math.prod(shape), 1)), tuple(axes), shape)
         blocks, threads = ([d for d in reversed(part) if d in self._launch.dimensions] for part in (GRID, THREADS))
         return self._workspace(label, dtype, [*blocks, *axes, *threads])
+
+    def up_to_bounds(self, allocation: Allocation) -> Allocation:
+        """The same, with room for loops that run to a bound. Bounds are known once all buffers are allocated."""
+        if allocation.buffer.space == "local":
+            return allocation
+        shape = tuple(self.bounds.get(extent, extent) for extent in allocation.shape)
+        return Allocation(replace(allocation.buffer, size=product(shape)), allocation.layout, shape)
 
     def _workspace(self, label: str, dtype: DType, layout: Sequence[IterDomain | str]) -> Allocation:
         shape = tuple(self._launch.extent(entry) if isinstance(entry, str) else entry.extent for entry in layout)

@@ -33,7 +33,7 @@ def _group(statements: list[Statement]) -> Block:
         first = statements[start]
         run: list[If] = []
         common = first.conditions if isinstance(first, If) else ()
-        for statement in statements[start:] if common else ():
+        for statement in map(statements.__getitem__, range(start, len(statements))) if common else ():
             if not isinstance(statement, If) or statement.otherwise or set(common).isdisjoint(statement.conditions):
                 break
             common = tuple(condition for condition in common if condition in statement.conditions)

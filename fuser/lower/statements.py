@@ -4,40 +4,38 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from fuser.ir.domain import THREADS, IterDomain
-from fuser.ir.integers import Index, Symbol, index_symbol, product, symbols
-from fuser.ir.operations import Constant, DType, Elementwise, Iota, Read, Reduction, coordinate, looked_up, operands
-from fuser.ir.simplify import Condition, Facts, check, flatten, substitute
-from fuser.lower.buffers import Allocation, Allocator, check_reach, idle_dimensions
+from fuser.ir.integers import Index, Symbol, index_symbol, product
+from fuser.ir.operations import Constant, Reduction
+from fuser.ir.simplify import Condition, flatten
+from fuser.ir.tensor import TensorView
+from fuser.lower.buffers import Allocation, Allocator, idle_dimensions
 from fuser.lower.combine import Batch, combine_threads
-from fuser.lower.context import Example, Interface, Target
-from fuser.lower.indexing import Guards, Walk, walk_back, walk_forward
+from fuser.lower.context import Argument, Example, Interface, Target
+from fuser.lower.indexing import Walk, walk_back
 from fuser.lower.kernel import (
     Apply,
     Block,
     Buffer,
-    CheckedIndex,
     Element,
     For,
-    IndexValue,
     LastBlock,
-    Masked,
     Mode,
     Statement,
     Store,
     Value,
     cast,
-    dtype_of,
     guarded,
 )
 from fuser.lower.launch import Launch
 from fuser.lower.prepare import GRID, Prepared
 from fuser.lower.specialize import SizeForms
 from fuser.lower.tree import Computation, Loop, Tree
+from fuser.lower.values import Reader
 
 # One running float32 total drifts with its length, so a longer serial sum accumulates in float64.
 LONGEST_FLOAT32_SUM = 128
@@ -57,27 +55,24 @@ class Writer:
         example: Example,
         target: Target,
     ) -> None:
-        self._prepared, self._tree, self._launch, self._interface = prepared, tree, launch, interface
-        self._forms, self._example = forms, example
+        self._tree, self._launch, self._example = tree, launch, example
         self._names = (f"i{number}" for number in itertools.count())
         self._variables: dict[Loop, Symbol] = {}
         self._before: dict[Loop, list[Statement]] = {}
         self._after: dict[Loop, list[Statement]] = {}
-        self.flags = Buffer("bad_index", np.dtype("int32"), "zeroed", 0)
-        self.complaints: list[str] = []
-        self._cast_scalars: dict[tuple[Buffer, DType], Buffer] = {}
-        self._stores: dict[object, list[int]] = {}
-        for place, output in enumerate(prepared.fusion.outputs):
-            self._stores.setdefault(output, []).append(place)
+        self._outputs: dict[TensorView, list[Argument]] = {}
+        for output, argument in zip(prepared.fusion.outputs, interface.outputs, strict=True):
+            self._outputs.setdefault(output, []).append(argument)
 
         allocator = Allocator(launch, example, target)
         self._results = {c: allocator.result(c, c.tensor in prepared.partials) for c in tree.computations if c.uses}
-        self._accumulators = {
-            c: self._allocate_accumulator(c, allocator)
-            for c in tree.computations
-            if isinstance(c.tensor.operation, Reduction)
-        }
+        reductions = (c for c in tree.computations if isinstance(c.tensor.operation, Reduction))
+        accumulators = {c: self._allocate_accumulator(c, allocator) for c in reductions}
+        # Accumulators start and combine outside all guards, so they need room for every iteration of their loops.
+        self._accumulators = {c: allocator.up_to_bounds(allocation) for c, allocation in accumulators.items()}
         self._bounds = allocator.bounds
+        self._reader = Reader(prepared, launch, interface, forms, self._results, self._names)
+        self.flags, self.complaints = self._reader.flags, self._reader.complaints
 
     def write(self) -> Block:
         body: Block = ()
@@ -120,73 +115,8 @@ class Writer:
         operation = computation.tensor.operation
         if isinstance(operation, Reduction):
             return self._reduce(computation, operation, walk)
-        checks, value = self._value(computation, walk)
+        checks, value = self._reader.value(computation, walk)
         return self._deliver(computation, walk, value, checks)
-
-    def _value(self, computation: Computation, walk: Walk) -> tuple[Block, Value]:
-        tensor = computation.tensor
-        root = walk.of(computation.domain.root)
-        known = {coordinate(axis): index for axis, index in enumerate(root)}
-        match tensor.operation:
-            case Iota(value):
-                return (), IndexValue(substitute(self._forms(value), known, walk.facts), tensor.dtype)
-            case Elementwise(primitive, given, dtypes):
-                values = (self._operand(computation, slot, root, walk, walk.facts) for slot in range(len(given)))
-                return (), Apply(primitive, tuple(map(self._cast, values, dtypes)), tensor.dtype)
-            case Read() as read:
-                return self._read(computation, read, walk, known)
-        raise AssertionError(tensor)
-
-    def _read(
-        self, computation: Computation, read: Read, walk: Walk, known: dict[Symbol, Index]
-    ) -> tuple[Block, Value]:
-        tensor, facts = computation.tensor, walk.facts
-        nothing = read.fill or Constant.of(0, tensor.dtype)
-        extents = [self._forms.extent(lookup.extent) for lookup in read.lookups]
-        found = [index_symbol(next(self._names), extent) for extent in extents]
-        known = known | {looked_up(place): symbol for place, symbol in enumerate(found)}
-        mask: Guards = [extent != 0 for extent in extents]
-        for condition in read.mask:
-            index = substitute(self._forms(condition.index), known, facts)
-            mask.append(check(Condition(index, self._forms(condition.bound), condition.below), facts))
-            facts += tuple(last for last in mask[-1:] if isinstance(last, Condition))
-
-        checks: list[Statement] = []
-        wanted = [c for c in mask[len(found) :] if isinstance(c, bool) or symbols(c.index).isdisjoint(found)]
-        for place, (lookup, symbol) in enumerate(zip(read.lookups, found, strict=True)):
-            value = self._operand(computation, place + 1, walk.of(computation.domain.root), walk, walk.facts)
-            value = _masked(wanted, value, Constant.of(0, dtype_of(value)))
-            checks.append(CheckedIndex(symbol, value, extents[place], Element(self.flags, len(self.complaints))))
-            self.complaints.append(f"{lookup.indices.mention} holds an index that is out of range for {tensor.mention}")
-        if False in mask:
-            return tuple(checks), nothing
-        logical = [substitute(self._forms(index), known, facts) for index in read.index]
-        return tuple(checks), _masked(mask, self._operand(computation, 0, logical, walk, facts), nothing)
-
-    def _operand(self, consumer: Computation, slot: int, logical: Sequence[Index], walk: Walk, facts: Facts) -> Value:
-        operand = operands(consumer.tensor.operation)[slot]
-        if isinstance(operand, Constant):
-            return operand
-        if operand.is_scalar:
-            return Element(self._interface.inputs[operand].buffer)
-        logical = [0 if a in self._prepared.units else i for a, i in zip(operand.domain.visible, logical, strict=True)]
-        if operand.is_input:
-            argument = self._interface.inputs[operand]
-            return Element(argument.buffer, self._offset(argument.offset, logical, facts))
-        link = consumer.sources[slot]
-        index = walk_forward(link, logical, walk, facts)
-        allocation = self._results[link.producer]
-        allocation.buffer.cooperative |= check_reach(link, index, self._launch, operand in self._prepared.partials)
-        return allocation.element(index, self._launch, facts)
-
-    def _cast(self, value: Value, dtype: DType) -> Value:
-        """The host casts a scalar once, to spare every thread."""
-        if not (isinstance(value, Element) and value.buffer.space == "scalar" and value.buffer.dtype != dtype):
-            return cast(value, dtype)
-        return Element(self._cast_scalars.setdefault((value.buffer, dtype), replace(value.buffer, dtype=dtype)))
-
-    def _offset(self, offset: Index, logical: Sequence[Index], facts: Facts) -> Index:
-        return substitute(self._forms(offset), {coordinate(axis): i for axis, i in enumerate(logical)}, facts)
 
     def _deliver(self, computation: Computation, walk: Walk, value: Value, checks: Block = ()) -> Block:
         """Store a finished value for the consumers, and in the outputs."""
@@ -202,8 +132,7 @@ class Writer:
         if computation.stores_output:
             logical = walk.of(tensor.domain.visible)
             facts = tuple(guard for guard in walk.guards if isinstance(guard, Condition))
-            arguments = [self._interface.outputs[place] for place in self._stores[tensor]]
-            stores = (Store(Element(a.buffer, self._offset(a.offset, logical, facts)), value) for a in arguments)
+            stores = (Store(self._reader.element(output, logical, facts), value) for output in self._outputs[tensor])
             body += guarded([c for c in launch.first_along(idle) if c not in guards], *stores)
         return guarded(guards, *body)
 
@@ -224,7 +153,7 @@ class Writer:
         wide = total.buffer.dtype
         update: Block = ()
         if False not in walk.term_guards:
-            term = self._operand(computation, 0, walk.of(computation.domain.root), walk, walk.facts)
+            term = self._reader.operand(computation, 0, walk.of(computation.domain.root), walk, walk.facts)
             folded = Apply(reduction.primitive, (total, cast(cast(term, tensor.dtype), wide)), wide)
             update = guarded(walk.guards + walk.term_guards, Store(total, folded))
 
@@ -234,16 +163,19 @@ class Writer:
         start = self._nest(kept, (Store(total, identity),))
         finish = self._deliver(computation, walk, cast(total, tensor.dtype))
         reduced = [d for d, axis in computation.launched.items() if axis.kind == "reduction"]
+
+        def combine(batch: Batch) -> Block:
+            return combine_threads(batch, reduction.primitive, identity, reduced, self._launch, self._names)
+
         if reduced:
             variables = [self._variables[loop] for loop in kept]
             shape = [variable.extent or 0 for variable in variables]
             count = product(shape)
-            batched = isinstance(count, int) and count <= LARGEST_BATCH
-            batch = Batch(total, 1, 0, lambda body: body)
-            if isinstance(count, int) and batched:
-                batch = Batch(total, count, flatten(variables, shape), lambda body: self._nest(kept, body))
-            together = combine_threads(batch, reduction.primitive, identity, reduced, self._launch, self._names)
-            finish = together + self._nest(kept, finish) if batched else self._nest(kept, together + finish)
+            if isinstance(count, int) and count <= LARGEST_BATCH:
+                batch = Batch(total, count, flatten(variables, shape), partial(self._nest, kept))
+                finish = combine(batch) + self._nest(kept, finish)
+            else:
+                finish = self._nest(kept, combine(Batch(total, 1, 0, lambda body: body)) + finish)
         else:
             finish = self._nest(kept, finish)
         if not serial:
@@ -251,10 +183,3 @@ class Writer:
         self._before.setdefault(computation.loops[serial[0]], []).extend(start)
         self._after.setdefault(computation.loops[serial[0]], []).extend(finish)
         return update
-
-
-def _masked(mask: Guards, value: Value, otherwise: Constant) -> Value:
-    if False in mask:
-        return otherwise
-    conditions = tuple(condition for condition in mask if isinstance(condition, Condition))
-    return Masked(conditions, value, otherwise) if conditions else value

@@ -61,12 +61,8 @@ def vector_lanes(element: Element, lane: Symbol, width: int, example: Example) -
 class _VectorLoop:
     def __init__(self, loop: For, example: Example) -> None:
         assert isinstance(loop.extent, int)
-        self._loop, self._example, self._lane, self._width = (
-            replace(loop, mode="unroll"),
-            example,
-            loop.variable,
-            loop.extent,
-        )
+        self._loop, self._example = replace(loop, mode="unroll"), example
+        self._lane, self._width = loop.variable, loop.extent
         inside = list(walk(loop.body))
         self._defined = {statement.symbol for statement in inside if isinstance(statement, CheckedIndex)}
         read = {element.buffer for statement in inside for element in reads(statement)}
