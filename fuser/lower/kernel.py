@@ -113,6 +113,13 @@ class Declare:
 
 
 @dataclass(frozen=True)
+class Prefetch:
+    """A hint to a CPU, and no access: the element need not exist."""
+
+    element: Element
+
+
+@dataclass(frozen=True)
 class Barrier:
     pass
 
@@ -142,7 +149,9 @@ class LastBlock:
     body: Block
 
 
-Statement: TypeAlias = Store | VectorCopy | WarpReduce | CheckedIndex | Let | Declare | Barrier | For | If | LastBlock
+Statement: TypeAlias = (
+    Store | VectorCopy | WarpReduce | CheckedIndex | Let | Declare | Prefetch | Barrier | For | If | LastBlock
+)
 Block: TypeAlias = tuple[Statement, ...]
 
 
@@ -277,6 +286,8 @@ def map_indices(
             return replace(statement, target=element(statement.target))
         case CheckedIndex(symbol, looked_up, extent, flag):
             return CheckedIndex(symbol, value(looked_up), change(extent), flag)
+        case Prefetch(wanted):
+            return Prefetch(element(wanted))
         case For():
             return replace(statement, extent=change(statement.extent), start=change(statement.start))
         case Declare(buffer, initial) if initial:

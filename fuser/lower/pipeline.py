@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from fuser.ir.domain import BLOCKS, THREADS
 from fuser.ir.dtypes import INT64
 from fuser.ir.fusion import Fusion
@@ -10,12 +12,14 @@ from fuser.lower.arithmetic import index_dtype, name_indices
 from fuser.lower.barriers import insert_barriers
 from fuser.lower.context import Example, Interface, Target
 from fuser.lower.cpu.loops import grant_loops
+from fuser.lower.cpu.prefetch import prefetch
+from fuser.lower.cpu.processors import CACHED_BYTES
 from fuser.lower.cpu.streaming import choose_streamed
 from fuser.lower.cpu.tails import split_tails
 from fuser.lower.cpu.work import instructions
 from fuser.lower.guards import share_guards
-from fuser.lower.kernel import Buffer, Kernel, SizeParameter, accesses
-from fuser.lower.launch import plan_launch
+from fuser.lower.kernel import Block, Buffer, Kernel, SizeParameter, accesses
+from fuser.lower.launch import Launch, plan_launch
 from fuser.lower.prepare import prepare
 from fuser.lower.registers import declare, unroll
 from fuser.lower.shared import pad_banks, place_shared
@@ -42,7 +46,7 @@ def lower(name: str, fusion: Fusion, interface: Interface, example: Example, tar
         if target.is_cpu and tensor.memory == "shared":  # a core is a block of one thread
             tensor.memory = "local"
 
-    forms = SizeForms(private, example)
+    forms = SizeForms(private, example, only_whole=target.is_cpu)
     prepared = prepare(private, forms)
     tree = build_tree(prepared)
     launch = plan_launch(tree.computations, example, target)
@@ -51,13 +55,10 @@ def lower(name: str, fusion: Fusion, interface: Interface, example: Example, tar
     shared: dict[Buffer, int] = {}
     streamed: frozenset[Buffer] = frozenset()
     if target.is_cpu:
+        arrays = [*interface.inputs.items(), *zip(private.outputs, interface.outputs, strict=True)]
+        elements = {argument.buffer: forms(product(tensor.shape)) for tensor, argument in arrays}
         grid, dtype = (launch.extent("cores"), 1, 1), INT64
-        body = share_guards(grant_loops(declare(share_guards(writer.write())), target.vector_bytes))
-        outputs = zip(interface.outputs, private.outputs, strict=True)
-        streamed = choose_streamed(body, {o.buffer: forms(product(t.shape)) for o, t in outputs}, example)
-        work = grid[0] * instructions(body, target.vector_bytes)
-        body, sizes = name_indices(split_tails(body), dtype)
-        sizes += tuple(SizeParameter(size_symbol(n, v), v, dtype) for n, v in (("cores", grid[0]), ("work", work)))
+        body, sizes, streamed = _for_cpu(writer.write(), launch, elements, example, target)
     else:
         x, y, z = map(launch.extent, BLOCKS)
         body = share_guards(insert_barriers(writer.write()))
@@ -87,3 +88,18 @@ def lower(name: str, fusion: Fusion, interface: Interface, example: Example, tar
         tuple(writer.complaints),
         streamed,
     )
+
+
+def _for_cpu(
+    body: Block, launch: Launch, elements: Mapping[Buffer, Index], example: Example, target: Target
+) -> tuple[Block, tuple[SizeParameter, ...], frozenset[Buffer]]:
+    def is_large(buffer: Buffer) -> bool:
+        return buffer in elements and not example.at_most(elements[buffer] * buffer.dtype.itemsize, CACHED_BYTES)
+
+    body = share_guards(grant_loops(declare(share_guards(body)), target.vector_bytes))
+    streamed = choose_streamed(body, is_large, example)
+    cores = launch.extent("cores")
+    last = {"cores": cores, "work": cores * instructions(body, target.vector_bytes)}
+    body = prefetch(body, launch.dimensions.get("cores"), is_large, example, target)
+    body, sizes = name_indices(split_tails(body), INT64)
+    return body, (*sizes, *(SizeParameter(size_symbol(n, value), value, INT64) for n, value in last.items())), streamed

@@ -16,7 +16,8 @@ from fuser.lower.context import Example
 class SizeForms:
     """Sizes that must agree become one, an empty one becomes 0, and `n` becomes `4 * n_4` where vectors gain by it."""
 
-    def __init__(self, fusion: Fusion, example: Example) -> None:
+    def __init__(self, fusion: Fusion, example: Example, only_whole: bool = False) -> None:
+        """With `only_whole`, a row shows a whole vector or nothing: a CPU gains nothing by a part of one."""
         self._example = example
         self._forms: dict[Symbol, Index] = dict(fusion.sizes.representatives)
         self._done: dict[Index, Index] = {}
@@ -32,7 +33,9 @@ class SizeForms:
         }
         for sources, width in wishes:
             if isinstance(width, int) and width > 1:
-                self._show_multiple(sources, width & -width)
+                width &= -width
+                if not only_whole or example.divides(width, self(sources[0])):
+                    self._show_multiple(sources, width)
 
     def __call__(self, value: Index) -> Index:
         if value not in self._done:

@@ -11,7 +11,7 @@ from llvmlite import ir
 from fuser.codegen.llvm.builder import BIT, BYTE, INT32, INT64, VOID, Builder, Spelled, integer, lanes_of, zero
 from fuser.codegen.llvm.indices import Indices, Mask
 from fuser.codegen.llvm.math import llvm_type
-from fuser.ir.integers import Index, by_index
+from fuser.ir.integers import Index, by_index, symbols
 from fuser.ir.operations import DType
 from fuser.lower.context import VECTOR_BYTES
 from fuser.lower.cpu.processors import LINE_BYTES, Processor
@@ -171,8 +171,8 @@ class Memory:
 
     def _tile_side(self, element: Element, start: Index, step: int) -> int:
         """More than 1 if an unrolled loop reads a local tile column by column, so that square blocks can be turned."""
-        steps = by_index(start)
-        across = any(len(m) == 1 and isinstance(self._indices.known.get(m[0]), int) for m in steps if steps[m] == 1)  # type: ignore[call-overload]
+        steps, known = by_index(start), self._indices.known
+        across = any(steps.get((symbol,)) == 1 and isinstance(known[symbol], int) for symbol in symbols(start))
         forward = all(isinstance(factor, int) and factor > 0 for factor in steps.values())
         if element.buffer.space != "local" or not across or not forward or step < 0:
             return 1

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from fuser.codegen.llvm.builder import BYTE, INT32, Builder, integer, lanes_of, zero
+from fuser.codegen.llvm.builder import BYTE, INT32, VOID, Builder, integer, lanes_of, zero
 from fuser.codegen.llvm.indices import Indices, Mask
 from fuser.codegen.llvm.math import constant, emit
 from fuser.codegen.llvm.memory import Memory
@@ -28,6 +28,7 @@ from fuser.lower.kernel import (
     LastBlock,
     Let,
     Masked,
+    Prefetch,
     Statement,
     Store,
     Value,
@@ -75,6 +76,9 @@ class Printer:
                 indices.known[symbol] = indices.value(value)
             case CheckedIndex():
                 self._check(statement)
+            case Prefetch(Element(buffer, index)):
+                manner = (ir.Constant(INT32, code) for code in (0, 2, 1))  # to read, into the second level, as data
+                builder.invoke_named("llvm.prefetch.p0", VOID, self.memory.address(buffer, index), *manner)
             case For():
                 self._loop(statement)
             case If(conditions, body, otherwise):

@@ -2,47 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from fuser.ir.integers import Index, by_index, symbols
 from fuser.lower.context import VECTOR_BYTES, Example
-from fuser.lower.cpu.processors import LINE_BYTES
 from fuser.lower.kernel import Block, Buffer, Element, For, If, LastBlock, Store
 
-LEAST_STREAMED_BYTES = 8 << 20  # a smaller output may still be in a cache when its reader comes
-LEAST_RUN_BYTES = 8 * LINE_BYTES
+# A line that streaming stores fill only in part is very slow. That happens at the ends of a run, and under a mask.
+LEAST_RUN_BYTES = 512
+LEAST_MASKED_RUN_BYTES = 4096
 
 
-def choose_streamed(body: Block, sizes: Mapping[Buffer, Index], example: Example) -> frozenset[Buffer]:
-    """`sizes` has the number of elements of each output."""
+def choose_streamed(body: Block, is_large: Callable[[Buffer], bool], example: Example) -> frozenset[Buffer]:
     suits: dict[Buffer, bool] = {}
 
-    def visit(block: Block, loops: tuple[For, ...]) -> None:
+    def visit(block: Block, loops: tuple[For, ...], masked: bool) -> None:
         for statement in block:
-            if isinstance(statement, For | If | LastBlock):
-                visit(statement.body, (*loops, statement) if isinstance(statement, For) else loops)
-            elif isinstance(statement, Store) and (buffer := statement.target.buffer) in sizes:
-                suits[buffer] = suits.get(buffer, True) and _streams(statement.target, loops, sizes[buffer], example)
+            match statement:
+                case For():
+                    visit(statement.body, (*loops, statement), False)
+                case If() | LastBlock():
+                    visit(statement.body, loops, True)
+                case Store(Element(buffer) as target) if is_large(buffer):
+                    suits[buffer] = suits.get(buffer, True) and _streams(target, loops, masked, example)
 
-    visit(body, ())
+    visit(body, (), False)
     return frozenset(buffer for buffer, streams in suits.items() if streams)
 
 
-def _streams(element: Element, loops: tuple[For, ...], size: Index, example: Example) -> bool:
-    """A line that is written only in part is very slow, so the stores must form long runs, or be whole lines."""
+def _streams(element: Element, loops: tuple[For, ...], masked: bool, example: Example) -> bool:
     itemsize, steps = element.buffer.dtype.itemsize, by_index(element.index)
     if not loops or loops[-1].mode != "vectorize" or int(loops[-1].extent) * itemsize % VECTOR_BYTES:
-        return False
-    start = element.index - loops[-1].variable
-    if loops[-1].variable in symbols(start) or example.at_most(size * itemsize, LEAST_STREAMED_BYTES - 1):
         return False
     run: Index = 1
     for loop in reversed(loops):
         if steps.get((loop.variable,)) != run:
             break
-        run, start = run * loop.extent, start - (loop.variable * run if loop.mode != "vectorize" else 0)
-    if example.at_most(run * itemsize, LEAST_RUN_BYTES - 1):
-        aligned, unit = example.divides(LINE_BYTES, run * itemsize), LINE_BYTES
-    else:
-        aligned, unit = True, VECTOR_BYTES
-    return aligned and example.divides(unit, start * itemsize + element.buffer.misalignment)
+        run *= loop.extent
+    start = element.index - loops[-1].variable
+    return (
+        loops[-1].variable not in symbols(start)
+        and not example.at_most(run * itemsize, (LEAST_MASKED_RUN_BYTES if masked else LEAST_RUN_BYTES) - 1)
+        and example.divides(VECTOR_BYTES, start * itemsize + element.buffer.misalignment)
+    )

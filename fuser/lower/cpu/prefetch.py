@@ -1,0 +1,104 @@
+"""Ask early for the parts of large inputs that the processor would not fetch in time.
+
+It follows a long run of addresses by itself. It cannot foresee a jump to the next row of a tile, and it leaves memory
+idle while a kernel makes more passes over a row that it has already.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from fuser.ir.integers import Index, Symbol, by_index, symbols
+from fuser.lower.context import Example, Target
+from fuser.lower.cpu.processors import LINE_BYTES
+from fuser.lower.cpu.work import instructions
+from fuser.lower.kernel import (
+    Block,
+    Buffer,
+    CheckedIndex,
+    Element,
+    For,
+    Prefetch,
+    Statement,
+    accesses,
+    map_blocks,
+    walk,
+)
+
+LONGEST_UNSEEN_RUN_BYTES = 2048
+AHEAD_BYTES = 2048
+
+
+def prefetch(
+    body: Block, core: Symbol | None, is_large: Callable[[Buffer], bool], example: Example, target: Target
+) -> Block:
+    looked_up = {statement.symbol for statement in walk(body) if isinstance(statement, CheckedIndex)}
+
+    def starts(vector: For) -> list[Element]:
+        """Where each contiguous load from a large input starts."""
+        inner = looked_up | {loop.variable for loop in walk((vector,)) if isinstance(loop, For)}
+        found = dict.fromkeys(Element(e.buffer, e.index - vector.variable) for e in accesses(vector.body))
+        return [e for e in found if e.buffer.space == "input" and not inner & symbols(e.index) and is_large(e.buffer)]
+
+    def visit(block: Block, loops: tuple[For, ...]) -> Block:
+        result: list[Statement] = []
+        for statement in block:
+            inside = (*loops, statement) if isinstance(statement, For) else loops
+            if isinstance(statement, For) and statement.mode == "vectorize":
+                result += [hint for start in starts(statement) for hint in _across_jump(start, inside, example)]
+                result.append(statement)
+            else:
+                result.append(map_blocks(statement, partial(visit, loops=inside)))
+        return _for_next_row(tuple(result), loops[-1].variable, starts, example, target) if loops else tuple(result)
+
+    return visit(body, (For(core, core.extent or 1, "serial", ()),) if core else ())
+
+
+def _across_jump(start: Element, loops: tuple[For, ...], example: Example) -> Block:
+    """Look ahead along the innermost serial loop that does not continue the run."""
+    itemsize, steps = start.buffer.dtype.itemsize, by_index(start.index)
+    run = covered = loops[-1].extent
+    for loop in reversed(loops[:-1]):
+        step = steps.get((loop.variable,), 0)
+        if step == run:
+            run *= loop.extent
+        elif loop.mode == "serial":
+            if step == 0 or not example.at_most(run * itemsize, LONGEST_UNSEEN_RUN_BYTES):
+                break
+            ahead = max(AHEAD_BYTES // max(example.peek(covered) * itemsize, 1), 1)
+            return _lines(start, step * ahead, int(loops[-1].extent))
+        covered *= loop.extent
+    return ()
+
+
+def _for_next_row(
+    block: Block, row: Symbol, starts: Callable[[For], list[Element]], example: Example, target: Target
+) -> Block:
+    """Let the longest of the passes that read nothing new fetch what the others will read for the next row."""
+    rows: dict[Element, tuple[Index, int]] = {}  # the number of vectors in each, and their lanes
+    idle = []
+    for loop in (statement for statement in block if isinstance(statement, For) and statement.mode == "serial"):
+        inner = [statement for statement in walk(loop.body) if isinstance(statement, For)]
+        if inner and all(vector.mode == "vectorize" for vector in inner):
+            known = len(rows)
+            for vector in inner:
+                for start in starts(vector):
+                    if loop.variable not in symbols(first := start.index - loop.variable * vector.extent):
+                        rows.setdefault(Element(start.buffer, first), (loop.extent, int(vector.extent)))
+            idle += [loop] if len(rows) == known else []
+    if not (idle and rows and target.processor):
+        return block
+    host = max(idle, key=lambda loop: example.peek(instructions(loop.body, target.vector_bytes)))
+    hints: Block = ()
+    for start, (count, lanes) in rows.items():
+        step, length = by_index(start.index).get((row,), 0), count * lanes * start.buffer.dtype.itemsize
+        if step != 0 and count == host.extent and example.at_most(length, target.processor.l2_bytes // 4):
+            hints += _lines(start, step + host.variable * lanes, lanes)
+    return tuple(replace(host, body=hints + host.body) if statement is host else statement for statement in block)
+
+
+def _lines(start: Element, ahead: Index, count: int) -> Block:
+    per_line = LINE_BYTES // start.buffer.dtype.itemsize
+    return tuple(Prefetch(Element(start.buffer, start.index + ahead + first)) for first in range(0, count, per_line))
