@@ -46,12 +46,12 @@ def rebuilt(like: Any, entries: Sequence[Any]) -> Any:
 def key_of(value: Any, inputs: list[Any], sizes: Callable[[Any], Hashable] = tuple) -> Any:
     """All that a trace may depend on without a guard, but for what `sizes` drops. Adds the value's `inputs`."""
     kind = type(value)
-    if kind is np.ndarray or (kind is not float and is_array(value)):
-        inputs.append(value)
-        return kind, value.dtype, sizes(value.shape)
-    if _is_scalar(value):
+    if kind is float or _is_scalar(value):
         inputs.append(value)
         return kind
+    if is_array(value):
+        inputs.append(value)
+        return kind, value.dtype, sizes(value.shape)
     if isinstance(value, _NUMBERS):
         inputs.append(value)
     elif holds_array(value):
@@ -83,7 +83,7 @@ def declare(trace: Trace, name: str, value: Any, containers: list[tuple[str, Any
 
 def _is_scalar(value: Any) -> bool:
     """Whether a scalar of the fusion can hold the argument."""
-    return type(value) is float or is_int64(value) or isinstance(value, _NUMPY_SCALARS)
+    return type(value) is float or is_int64(value) or issubclass(type(value), _NUMPY_SCALARS)
 
 
 def _constant_key(value: Any) -> Any:

@@ -184,7 +184,7 @@ class Traced(Proxy):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         self._refuse(
             "a concrete array",
-            "use .astype for a cast, np.take(table, x) to index a table that is not an argument, "
+            "use .astype for a cast, np.stack for a list, np.take(table, x) for a table that is not an argument, "
             "np.zeros_like for an array to assign to, and call other libraries outside the jitted function",
         )
 

@@ -10,6 +10,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, cast, overload
 
+from numpy import ndarray
+
 from fuser.errors import DefinitionError
 from fuser.frontend.arguments import key_of
 from fuser.frontend.library.operations import as_array
@@ -93,7 +95,14 @@ class Jitted:
         """The entry for a call, the slots of its guards, and the inputs of its fusion."""
         inputs: list[Any] = []
         values = (*args, *kwargs.values()) if kwargs else args
-        key = id(owner), tuple(kwargs), *[key_of(value, inputs) for value in values]
+        described: list[Any] = [id(owner), *kwargs]
+        for value in values:
+            if type(value) is ndarray:  # saves a call for the commonest argument
+                inputs.append(value)
+                described.append((value.dtype, value.shape))
+            else:
+                described.append(key_of(value, inputs))
+        key = tuple(described)
         for entry, start in self._by_shapes.get(key, ()):
             if isinstance(slots := entry.recording.guards.for_numbers(start, inputs), list):
                 return entry, slots, inputs
