@@ -108,6 +108,13 @@ def test_an_illegal_schedule_call_is_refused(s, call, pattern):
     refused(ScheduleError, call, s, pattern)
 
 
+def test_rfactor_refuses_to_reduce_a_broadcast_axis_that_was_merged_in(s):
+    s.all = ops.sum(s.w[None, :], axis=1).merge(0)
+    refused(
+        ScheduleError, lambda s: fuser.rfactor(s.all, [0]), s, "a broadcast axis that the result keeps; do not merge"
+    )
+
+
 def test_inlining_past_a_reduction_is_refused_and_replays_nothing(s):
     s.y.split(1, 2)
     refused(ScheduleError, lambda s: fuser.compute_at(s.x, s.y, -1), s, "e* past a reduction...use a smaller position")

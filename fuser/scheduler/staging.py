@@ -60,11 +60,11 @@ def rfactor(tensor: TensorView, axes: Iterable[int]) -> TensorView:
     if not moved or len(set(moved)) < len(moved):
         raise ScheduleError(f"rfactor needs at least one loop axis of {tensor.mention}, and none of them twice")
     for axis in moved:
-        if any(source.kind != "reduction" for source in ancestors(tensor.domain.steps, [axis])):
-            raise ScheduleError(
-                f"cannot rfactor axis {tensor.loop.index(axis)} of {tensor.mention}: {axis} is not made of reduction "
-                f"axes alone; choose among the reduction loops of {list(tensor.loop)}"
-            )
+        refusal = f"cannot rfactor axis {tensor.loop.index(axis)} of {tensor.mention}: {axis}"
+        if axis.kind != "reduction":
+            raise ScheduleError(f"{refusal} is no reduction; choose among the reduction loops of {list(tensor.loop)}")
+        if any(source.kind == "broadcast" for source in ancestors(tensor.domain.steps, [axis])):
+            raise ScheduleError(f"{refusal} holds a broadcast axis that the result keeps; do not merge that one in")
     first, rest, _ = tensor.domain.rfactor(moved)
     # Inlining is safe: producers find their shared loops again in `first`, and no reduction is shared with consumers.
     partial = fusion.define(operation, first, tensor.dtype, place=fusion.place_of(tensor))
