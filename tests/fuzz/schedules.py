@@ -18,6 +18,7 @@ import fuser
 from fuser.ir.domain import BLOCKS, THREADS
 from tests.fuzz.graphs import Graph, generate
 
+LARGE = (2, 3, 4, 8, 31, 32, 64, 65, 96, 128, 200, 256, 520, 1024)  # enough to fill warps and overflow registers
 FACTORS = (1, 2, 2, 3, 4, 4, 4, 5, 7, 8, 8, 16, 32)
 
 
@@ -47,8 +48,9 @@ class Case:
         return refusals
 
 
-def draw(seed):
-    graph = generate(seed)
+def draw(seed, **limits):
+    """The case of this seed. `limits` are those of `generate`."""
+    graph = generate(seed, **limits)
     scheduler = _Scheduler(random.Random(f"schedule {seed}"), graph.fusion())
     scheduler.schedule(graph.calls[0].inputs)
     return Case(graph, scheduler.lines)
@@ -239,7 +241,7 @@ def main():
     outcomes, reasons = Counter(accepted=0, refused=0, wrong=0), Counter()
     try:
         for seed in range(*map(int, options.seeds.split(":"))):
-            case = draw(seed)
+            case = draw(seed) if seed % 4 else draw(seed, sizes=LARGE, most_elements=20_000)
             try:
                 refusals = case.check(run)
             except Exception as error:

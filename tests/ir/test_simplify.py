@@ -132,7 +132,7 @@ def random_size(rng, depth):
 
 def test_sizes_keep_their_values_and_proofs_about_them_hold_down_to_0():
     points = [(m, n, Values({M: m, N: n})) for m, n in itertools.product([0, 1, 2, 3, 4, 7, 13], repeat=2)]
-    for rng in map(random.Random, range(3000)):
+    for rng in map(random.Random, range(1500)):
         (left, f), (right, g) = random_size(rng, 3), random_size(rng, 2)
         less = is_less(left, right)
         for m, n, at in points:

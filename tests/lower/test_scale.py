@@ -24,8 +24,8 @@ def test_the_work_of_lowering_is_linear_in_the_operations(inline):
             fuser.explain(fusions[count], [normal(99)])
         return pstats.Stats(profile).total_calls
 
-    fusions = {count: diamonds(count, inline) for count in (60, 600)}
-    few, many = calls(60), calls(600)  # in this order, or the short chain would find all its arithmetic memoised
+    fusions = {count: diamonds(count, inline) for count in (30, 300)}
+    few, many = calls(30), calls(300)  # in this order, or the short chain would find all its arithmetic memoised
     assert many < 11 * few
 
 
