@@ -56,7 +56,8 @@ class _Printer:
         parameters = [(self._parameter(buffer), "") for buffer in kernel.buffers]
         parameters += [(f"{c_type(s.dtype)} {self._name(s.symbol)}", self._meaning(s.symbol)) for s in kernel.sizes]
         threads = product(kernel.block)
-        bounds = f"__launch_bounds__({threads if isinstance(threads, int) else MAX_THREADS})"
+        # Without the 1, ptxas spills registers to fit more blocks on a multiprocessor.
+        bounds = f"__launch_bounds__({threads if isinstance(threads, int) else MAX_THREADS}, 1)"
         yield f'extern "C" __global__ void {bounds} {kernel.name}('
         for place, (parameter, comment) in enumerate(parameters, 1):
             yield f"    {parameter}{',' if place < len(parameters) else ''}{comment}"

@@ -161,7 +161,7 @@ def _place(computation: Computation, prepared: Prepared) -> None:
             continue
         key = prepared.group[declared], axis.extent
         loop = home.joinable.get(key)
-        if loop is None or not all(_may_join(link, axis, loop) for link in computation.uses):
+        if loop is None or not _join(computation, axis, loop):
             loop = home.joinable[key] = Loop(axis.extent, axis.parallel, home.path, len(home.items))
             home.items.append(loop)
         home = computation.loops[axis] = loop
@@ -169,11 +169,36 @@ def _place(computation: Computation, prepared: Prepared) -> None:
     home.items.append(computation)
 
 
-def _may_join(link: Link, axis: IterDomain, loop: Loop) -> bool:
-    """Whether the consumer finds its value if the producer runs `axis` in that loop."""
-    consumer, depth = link.consumer, len(loop.outer)
-    if consumer.is_inside(loop):
-        return axis not in link.producer.accumulating and consumer.loops.get(link.same.get(axis, axis)) is loop
-    if not consumer.is_inside(loop.outer[-1]):
-        return True
-    return (consumer.outer[depth] if len(consumer.outer) > depth else consumer).rank < loop.rank
+def _join(computation: Computation, axis: IterDomain, loop: Loop) -> bool:
+    """Whether every consumer finds its value if `axis` runs in that loop, which moves before them if it must."""
+    home = loop.outer[-1]
+    early = set()
+    for link in computation.uses:
+        consumer = link.consumer
+        if consumer.is_inside(loop):
+            if axis in computation.accumulating or consumer.loops.get(link.same.get(axis, axis)) is not loop:
+                return False
+        elif consumer.is_inside(home) and (item := _item_of(home, consumer)).rank > loop.rank:
+            early.add(item)
+    if early:
+        moving: dict[Loop | Computation, None] = {loop: None}  # with all that it needs
+        for item in home.items[loop.rank + 1 :]:
+            readers = (link.consumer for inner in _computations(item) for link in inner.uses)
+            if any(reader.is_inside(home) and _item_of(home, reader) in moving for reader in readers):
+                moving[item] = None
+        if not early.isdisjoint(moving):
+            return False
+        home.items[loop.rank :] = [*(item for item in home.items[loop.rank :] if item not in moving), *moving]
+        for rank, item in enumerate(home.items):
+            item.rank = rank
+    return True
+
+
+def _item_of(loop: Loop, computation: Computation) -> Loop | Computation:
+    """The item of the loop that is, or holds, a computation inside it."""
+    depth = len(loop.path)
+    return computation.outer[depth] if len(computation.outer) > depth else computation
+
+
+def _computations(item: Loop | Computation) -> list[Computation]:
+    return [found for inner in item.items for found in _computations(inner)] if isinstance(item, Loop) else [item]

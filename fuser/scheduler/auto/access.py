@@ -5,15 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fuser.ir.integers import Compound, Index, Symbol, by_index, polynomial, symbols
-from fuser.lower.context import VECTOR_BYTES, Example
+from fuser.ir.primitives import PRIMITIVES
+from fuser.lower.context import VECTOR_BYTES, Example, Target
+from fuser.scheduler.auto.formulas import Compute
 from fuser.scheduler.auto.groups import extent
-from fuser.scheduler.auto.segment import Access
+from fuser.scheduler.auto.segment import Access, Segment
+
+LONG_FORMULA = 200  # instructions; beyond this, more copies of it only lengthen the compile
 
 
 def widest(accesses: Sequence[Access]) -> int:
     """The largest item size among the accesses that are repeated along the most axes."""
     most = max((len(access.axes) for access in accesses), default=0)
     return max((access.buffer.dtype.itemsize for access in accesses if len(access.axes) == most), default=4)
+
+
+def is_long(segment: Segment) -> bool:
+    return (
+        sum(PRIMITIVES[f.rule.primitive].cost for f in segment.formulas if isinstance(f.rule, Compute)) > LONG_FORMULA
+    )
 
 
 def vector_lanes(accesses: Sequence[Access], axis: Symbol, has_tail: bool, example: Example) -> int:
@@ -51,3 +61,14 @@ def _step(index: Index, axis: Symbol, lanes: int, example: Example) -> int | Non
     if moving == 0:
         return 0
     return 1 if example.divides(lanes, index - moving) else None
+
+
+def cpu_lanes(segment: Segment, example: Example, target: Target) -> tuple[Symbol, int]:
+    """The innermost axis that fills a hardware vector, and the lanes along it: several vectors hide their latency."""
+    hardware = max(target.vector_bytes // max(widest(segment.loads + segment.stores), 2), 2)
+    long = (axis for axis in reversed(segment.axes) if not example.at_most(extent(axis), min(hardware, 8) - 1))
+    axis = next(long, segment.axes[-1])
+    if axis is not segment.axes[-1] or is_long(segment):
+        return axis, hardware
+    roomy = len(segment.axes) == 1 or not example.at_most(extent(axis), 16 * hardware - 1)
+    return axis, hardware * (4 if roomy else 1)

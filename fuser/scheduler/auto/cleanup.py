@@ -2,18 +2,38 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
 from dataclasses import fields, is_dataclass
 from typing import NamedTuple
 
 from fuser.ir.fusion import Fusion
+from fuser.ir.integers import product
 from fuser.ir.operations import Constant, Elementwise, Iota, Read, Reduction, operands, with_operands
 from fuser.ir.primitives import PRIMITIVES
 from fuser.ir.tensor import TensorView
+from fuser.lower.context import Example
 
 MOST_INLINED = 64  # operations in one formula, which bounds how deep its expansion recurses
 MOST_REPEATED_LOADS = 2  # to store a value and load it again costs two accesses
 MOST_REPEATED_COST = 100  # in instructions
+
+
+def refine_views(fusion: Fusion, example: Example) -> None:
+    """Where the example shows that a view's runs are shorter than its sizes prove, take that as given.
+
+    `x.reshape(32, -1)` then needs no division to leave the first axis alone.
+    """
+    sizes = fusion.sizes
+    for tensor in fusion.tensors:
+        old, new = ([axis.extent for axis in axes] for axes in (tensor.root, tensor.logical))
+        ends = itertools.product(range(1, len(old)), range(1, len(new))) if tensor.domain.fixed else ()
+        start = 0, 0
+        for end in ends:
+            before, after = (sizes.canonical(product(s[a:b])) for s, a, b in zip((old, new), start, end, strict=True))
+            if 1 < example.peek(before) == example.peek(after) and example.equal(before, after):
+                sizes.require_equal(before, after, "")
+                start = end
 
 
 def clean(fusion: Fusion) -> None:
@@ -50,6 +70,7 @@ class _Work(NamedTuple):
     cost: int
     is_full_load: bool = False
     is_iota: bool = False
+    is_statistic: bool = False  # a reduction's result, in a tensor of the same size
 
 
 def choose_anchors(fusion: Fusion) -> list[TensorView]:
@@ -68,7 +89,8 @@ def choose_anchors(fusion: Fusion) -> list[TensorView]:
         if not tensor.is_input and (tensor in outputs or _is_dear(tensor, work)):
             anchors.append(tensor)
         if tensor.is_input or (anchors and anchors[-1] is tensor):
-            work = {id(tensor): _Work(1, is_full_load=True)}
+            statistic = isinstance(tensor.operation, Reduction) or any(part.is_statistic for part in work.values())
+            work = {id(tensor): _Work(0, is_full_load=True, is_statistic=statistic)}
         inlined[tensor] = work
     return anchors
 
@@ -77,13 +99,17 @@ def _work(tensor: TensorView, inlined: dict[TensorView, dict[Hashable, _Work]]) 
     operation = tensor.operation
     primitive = PRIMITIVES.get(operation.primitive) if isinstance(operation, Elementwise) else None
     work: dict[Hashable, _Work] = {
-        id(tensor): _Work(primitive.cost if primitive else 0, False, isinstance(operation, Iota))
+        id(tensor): _Work(
+            primitive.cost if primitive else isinstance(operation, Elementwise), False, isinstance(operation, Iota)
+        )
     }
     for producer in producers(tensor):
-        stretched = _stretches(tensor, producer)
+        stretched, alike = _stretches(tensor, producer), product(tensor.shape) == product(producer.shape)
         for key, part in inlined[producer].items():
             moved = (id(tensor), key) if isinstance(operation, Read) else key
-            work[hash(moved)] = part._replace(is_full_load=part.is_full_load and not stretched)
+            work[hash(moved)] = part._replace(
+                is_full_load=part.is_full_load and not stretched, is_statistic=part.is_statistic and alike
+            )
     return work
 
 
@@ -97,12 +123,16 @@ def _stretches(consumer: TensorView, producer: TensorView) -> bool:
 def _is_dear(tensor: TensorView, work: dict[Hashable, _Work]) -> bool:
     if isinstance(tensor.operation, Reduction) or len(work) > MOST_INLINED:
         return True
-    costly = sum(part.cost for part in work.values()) > MOST_REPEATED_COST
+    cost = sum(part.cost for part in work.values())
+    costly = cost > MOST_REPEATED_COST
+    free = cost and any(part.is_statistic for part in work.values())  # the reduction's own kernel can finish it
     if len(tensor.consumers) > 1 and (costly or sum(part.is_full_load for part in work.values()) > MOST_REPEATED_LOADS):
         return True
     for consumer in tensor.consumers:
         read = consumer.operation
         gathered = isinstance(read, Read) and read.operand is tensor and read.lookups
-        if (costly and _stretches(consumer, tensor)) or (gathered and any(part.is_iota for part in work.values())):
+        if (costly or free) and _stretches(consumer, tensor):
+            return True
+        if gathered and any(part.is_iota for part in work.values()):
             return True
     return False

@@ -6,7 +6,7 @@ not vary. So one list of splits and merges suits them all.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 from fuser.ir import movement
@@ -36,7 +36,7 @@ from fuser.scheduler.propagator import TransformPropagator, parallelize_like
 
 
 class Draft:
-    """With `recompute`, each pass over the reduced axes computes its own values, except for those `shared`.
+    """Each pass over the reduced axes that needs a `repeated` formula computes it anew.
 
     A `shared` formula gets a copy in shared memory that its consumers read. A `staged` store goes through one.
     """
@@ -44,7 +44,7 @@ class Draft:
     def __init__(
         self,
         segment: Segment,
-        recompute: bool = False,
+        repeated: Collection[Formula] = (),
         shared: Collection[Formula] = (),
         staged: Collection[Access] = (),
     ) -> None:
@@ -60,7 +60,6 @@ class Draft:
 
         made: dict[tuple[Formula, int], Operand] = {}
         first: dict[Formula, Operand] = {}
-        repeated = {f for f in segment.formulas if recompute and segment.is_swept(f) and f not in shared}
         for formula, passes in segment.passes(repeated).items():
             for number in sorted(passes) if formula in repeated else [segment.computed_in(formula, passes)]:
                 operands = [made[o, number if o in repeated else -1] for o in formula.operands]
@@ -90,11 +89,23 @@ class Draft:
     def tensors(self) -> list[TensorView]:
         return [tensor for tensor in self.fusion.tensors if not tensor.is_input]
 
-    def propagate(self, transform: Callable[[TensorView], object], tensors: Iterable[TensorView] | None = None) -> None:
-        """Transform one reference in each connected part of the tensors, and carry its loops and bindings to the rest.
+    @property
+    def unswept(self) -> list[TensorView]:
+        """The tensors that do not vary along the reduced axes."""
+        first = len(self._segment.kept) + 1
+        return [tensor for tensor in self.tensors if all(axis.kind == "broadcast" for axis in tensor.root[first:])]
+
+    def propagate(
+        self,
+        transform: Callable[[TensorView], object],
+        bindings: Mapping[int, str],
+        tensors: Iterable[TensorView] | None = None,
+    ) -> None:
+        """Transform and bind one reference in each connected part of the tensors, and carry that to the rest.
 
         No part reaches across a reduction's result, which would lose the reduced axes.
         """
+        references = []
         pending = dict.fromkeys(self.tensors if tensors is None else tensors)
         while pending:
             part = [next(iter(pending))]
@@ -107,6 +118,10 @@ class Draft:
             reference = max(part, key=lambda tensor: sum(axis.kind == "iteration" for axis in tensor.root))
             transform(reference)
             TransformPropagator(reference, within=part).run()
+            references.append(reference)
+        for reference in references:
+            for place, how in bindings.items():
+                reference.parallelize(place, how)
             parallelize_like(reference)
 
     def _domain(self, axes: Collection[Symbol]) -> Domain:

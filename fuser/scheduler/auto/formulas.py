@@ -9,11 +9,11 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from fuser.ir.domain import Merge
+from fuser.ir.domain import equal_runs
 from fuser.ir.integers import Index, Symbol, index_symbol, symbols
 from fuser.ir.operations import Constant, DType, Elementwise, Iota, Operand, Read, Reduction, coordinate, looked_up
 from fuser.ir.primitives import PRIMITIVES
-from fuser.ir.simplify import Condition, Facts, check, divide, recombine, substitute
+from fuser.ir.simplify import Condition, Facts, check, flatten, substitute, unflatten
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Argument
 
@@ -137,7 +137,9 @@ class Formulas:
         return self.make(Fold(operation.primitive, operation.identity), [term], anchor.dtype, anchor)
 
     def offset(self, array: Argument, index: Sequence[Index], facts: Facts = ()) -> Index:
-        return substitute(array.offset, {coordinate(axis): place for axis, place in enumerate(index)}, facts)
+        return substitute(
+            self._canonical(array.offset), {coordinate(axis): place for axis, place in enumerate(index)}, facts
+        )
 
     def _expand(self, tensor: TensorView, index: Sequence[Index], mask: Facts) -> Formula:
         """The tensor's value where the mask holds. Elsewhere it is any value, and touches no memory."""
@@ -205,15 +207,17 @@ class Formulas:
         operands += [self._lookups[symbol] for symbol in lookups]
         return self.make(replace(rule, lookups=lookups), operands, origin.dtype, origin)
 
-    def _root_index(self, tensor: TensorView, logical: Sequence[Index], facts: Facts) -> list[Index]:
-        index = dict(zip(tensor.logical, logical, strict=True))
-        for step in reversed(tensor.domain.fixed):
-            inner = self._canonical(step.inner.extent)
-            if isinstance(step, Merge):
-                index[step.outer], index[step.inner] = divide(index[step.output], inner, facts)
-            else:
-                index[step.input] = recombine(index[step.outer] * inner + index[step.inner], facts)
-        return [index[axis] for axis in tensor.root]
+    def _root_index(self, tensor: TensorView, logical: Sequence[Index], facts: Facts) -> Sequence[Index]:
+        if not tensor.domain.fixed:
+            return logical
+        old, new = ([p for p, axis in enumerate(axes) if axis.extent != 1] for axes in (tensor.root, tensor.logical))
+        before = [self._canonical(tensor.root[place].extent) for place in old]
+        after = [self._canonical(tensor.logical[place].extent) for place in new]
+        index: dict[int, Index] = {}
+        for used, made in equal_runs(before, after):
+            flat = flatten([logical[place] for place in new[made]], after[made], facts)
+            index.update(zip(old[used], unflatten(flat, before[used], facts), strict=True))
+        return [index.get(place, 0) for place in range(len(tensor.root))]
 
 
 def _zero(tensor: TensorView) -> Constant:

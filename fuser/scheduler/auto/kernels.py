@@ -11,7 +11,7 @@ from fuser.lower.context import Example, Interface, Target
 from fuser.lower.kernel import Kernel
 from fuser.lower.pipeline import lower
 from fuser.scheduler.auto import normalization, pointwise, reduction, transpose
-from fuser.scheduler.auto.cleanup import clean
+from fuser.scheduler.auto.cleanup import clean, refine_views
 from fuser.scheduler.auto.draft import Draft
 from fuser.scheduler.auto.groups import Group
 from fuser.scheduler.auto.segment import Segment
@@ -48,6 +48,7 @@ def schedule_automatically(
         clean(private)
         return Segmenter(private, interface, free_slot, example, lambda s: _choose(s, example, target) is not None)
 
+    refine_views(private, example)
     segmenter = segmented()
     if centred := [] if target.is_cpu else find_centred(private):
         fast = {

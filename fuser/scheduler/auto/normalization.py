@@ -5,19 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from fuser.ir.primitives import PRIMITIVES
 from fuser.lower.context import WARP, Example, Target, round_up
+from fuser.scheduler.auto.formulas import Compute, Formula
 from fuser.scheduler.auto.loops import ceil_div
-from fuser.scheduler.auto.reduction import SMALL, Shape, along_rows, describe, down_columns
-from fuser.scheduler.auto.segment import Segment
-from fuser.scheduler.auto.tiling import Tiling
+from fuser.scheduler.auto.reduction import SECTOR_BYTES, SMALL, Shape, along_rows, describe, down_columns, on_cores
+from fuser.scheduler.auto.segment import Segment, volume
+from fuser.scheduler.auto.tiling import Tiling, TilingOnCores
 
 # A thread's registers for its part of a row: up to 256 threads, few enough for several blocks on a multiprocessor.
 ROW_BYTES = {256: 128, 512: 256}
-SECTOR_BYTES = 32
+NARROW_STRIP_BYTES = 512  # on a CPU, the least that is worth a jump to the next row
+FEWEST_ROWS = 16  # to share among cores
+MOST_REPEATED_COST = 8  # instructions, in a later pass, rather than a store and a load
 
 
-def choose(segment: Segment, example: Example, target: Target) -> Tiling | None:
+def choose(segment: Segment, example: Example, target: Target) -> Tiling | TilingOnCores | None:
     """None where so few blocks would leave the chip idle that separate kernels are faster."""
+    if target.is_cpu:
+        return _on_cores(segment, example, target)
     held = [sum(formula.dtype.itemsize for formula in formulas) for formulas in segment.held()]
     sizes = max(held), held[0], target.shared_bytes, len(segment.reduced)
     return example.ask(_tiling, *sizes, *describe(segment, example, target))
@@ -59,3 +65,25 @@ def _candidates(shape: Shape, threads: int) -> Iterator[Tiling]:
     for across in (WARP, WARP // 4, WARP // 16):
         if across >= narrowest:
             yield down_columns(shape, across, threads)
+
+
+def _on_cores(segment: Segment, example: Example, target: Target) -> TilingOnCores | None:
+    """A row is still in the caches for the later passes, which so compute again whatever is cheap."""
+    tiling, reduced = on_cores(segment, example, target, NARROW_STRIP_BYTES), volume(segment.reduced)
+    width = 1 if tiling.axis in segment.reduced else tiling.strip * tiling.lanes
+    if not example.at_most(volume(segment.axes), SMALL):
+        few = example.at_most(volume(segment.kept), FEWEST_ROWS * width - 1)
+        if few or (width > 1 and not example.at_most(reduced * width, SMALL // 2)):
+            return None
+    candidates = {formula for formulas in segment.held() for formula in formulas}
+    cost: dict[Formula, int] = {}
+    held: list[Formula] = []
+    for formula in filter(segment.is_swept, segment.formulas):
+        own = PRIMITIVES[formula.rule.primitive].cost if isinstance(formula.rule, Compute) else 1
+        cost[formula] = own + sum(cost.get(operand, 0) for operand in set(formula.operands))
+        size = reduced * width * formula.dtype.itemsize
+        dear = formula in candidates and cost[formula] > MOST_REPEATED_COST
+        if dear and example.at_most(size * (len(held) + 1), target.local_bytes):
+            held.append(formula)
+            cost[formula] = 1
+    return replace(tiling, held=tuple(held))

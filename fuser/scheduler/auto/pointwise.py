@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from fuser.ir.integers import Symbol
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Example, Target
-from fuser.scheduler.auto.access import vector_lanes
+from fuser.scheduler.auto.access import cpu_lanes, is_long, vector_lanes
 from fuser.scheduler.auto.draft import Draft
+from fuser.scheduler.auto.groups import extent
 from fuser.scheduler.auto.loops import hints_at, inline, merge_run
 from fuser.scheduler.auto.segment import Segment, volume
 
 THREADS = 128
 BYTES_IN_FLIGHT = 64  # per thread
-LONG_FORMULA = 200  # beyond this, unrolling only lengthens the compile
+TASK_ELEMENTS = 8192  # of a long row, for one core
 
 
 @dataclass(frozen=True)
@@ -29,20 +31,51 @@ class Pointwise:
             reference.split(-1, self.lanes)
             merge_run(reference, 0, len(reference.loop) - 1)
             reference.split(0, self.threads).split(0, self.unroll)
-            reference.parallelize(0, "blockIdx.x").parallelize(2, "threadIdx.x")
 
         draft = Draft(segment)
-        draft.propagate(tile)
+        draft.propagate(tile, {0: "blockIdx.x", 2: "threadIdx.x"})
         inline(draft, hints_at(draft.tensors, {1: "unroll", 3: "vectorize"}), apart=draft.loads)
         return draft
 
 
-def choose(segment: Segment, example: Example, target: Target) -> Pointwise:
+@dataclass(frozen=True)
+class PointwiseOnCores:
+    """The lanes run along `axis`. A core takes `vectors` of them at a time, or if that is 0 a whole row."""
+
+    lanes: int
+    vectors: int
+    axis: Symbol | None = field(repr=False)
+
+    def schedule(self, segment: Segment) -> Draft:
+        """[cores, any axes too short for lanes, vectors, lanes]"""
+        place = segment.axes.index(self.axis) + 1 if self.axis else 0
+
+        def tile(reference: TensorView) -> None:
+            reference.split(place, self.lanes)
+            if self.vectors:
+                reference.split(place, self.vectors)
+            outer = place + bool(self.vectors)
+            reference.reorder({outer: -2, outer + 1: -1})
+            merge_run(reference, 0, outer)
+
+        draft = Draft(segment)
+        draft.propagate(tile, {0: "cores"})
+        inline(draft, hints_at(draft.tensors, {-1: "vectorize"}), apart=())
+        return draft
+
+
+def choose(segment: Segment, example: Example, target: Target) -> Pointwise | PointwiseOnCores:
     if not segment.axes:
-        return Pointwise(1, 1, 1)
+        return PointwiseOnCores(1, 1, None) if target.is_cpu else Pointwise(1, 1, 1)
+    if target.is_cpu:
+        axis, lanes = cpu_lanes(segment, example, target)
+        if axis is not segment.axes[-1]:  # short enough for the cache to hold it from one short axis to the next
+            return PointwiseOnCores(lanes, TASK_ELEMENTS // 16 // lanes, axis)
+        whole = len(segment.axes) > 1 and example.at_most(extent(axis), 4 * TASK_ELEMENTS)
+        return PointwiseOnCores(lanes, 0 if whole else TASK_ELEMENTS // lanes, axis)
     lanes = vector_lanes(segment.loads + segment.stores, segment.axes[-1], len(segment.axes) == 1, example)
     loaded = lanes * sum(load.buffer.dtype.itemsize for load in segment.loads if len(load.axes) == len(segment.axes))
     unroll = min(max(BYTES_IN_FLIGHT // max(loaded, 1), 1), 4 if lanes > 1 else 8)
     enough = 2 * target.multiprocessors * THREADS * lanes * unroll
-    small = len(segment.formulas) > LONG_FORMULA or (unroll > 1 and example.at_most(volume(segment.axes), enough))
+    small = is_long(segment) or (unroll > 1 and example.at_most(volume(segment.axes), enough))
     return Pointwise(lanes, 1 if small else unroll)

@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 
 from fuser.ir.integers import Index
 from fuser.lower.context import WARP, Example, Target
-from fuser.scheduler.auto.access import vector_lanes, widest
+from fuser.scheduler.auto.access import cpu_lanes, vector_lanes, widest
 from fuser.scheduler.auto.groups import extent
 from fuser.scheduler.auto.loops import ceil_div, power_of_two
 from fuser.scheduler.auto.segment import Segment, volume
-from fuser.scheduler.auto.tiling import Tiling
+from fuser.scheduler.auto.tiling import Tiling, TilingOnCores
 
 BLOCKS_PER_MULTIPROCESSOR = 4  # enough loads in flight to cover the latency of memory
 SMALL = 1 << 18  # elements that take no longer than to pass results between blocks or kernels would
 FEWEST_TERMS = 32  # behind a block's partial result, so that those add little traffic
 SHORT_REDUCTION = 8  # this few terms are left to one thread
-NARROW = 64  # vectors in a kept axis that threads can cover whole
+SECTOR_BYTES = 32
+STRIP_BYTES = 16 * 1024  # of a CPU's accumulators, which the first cache holds
+TASK_ELEMENTS = 32 * 1024  # enough for a core to repay handing in a partial result
+LONGEST_BATCH = 128  # terms in one running float32 total
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,14 @@ def describe(segment: Segment, example: Example, target: Target) -> tuple[Index,
     return *sizes, inner, lanes, widest(accesses), target.multiprocessors
 
 
-def choose(segment: Segment, example: Example, target: Target) -> Tiling:
+def choose(segment: Segment, example: Example, target: Target) -> Tiling | TilingOnCores:
+    if target.is_cpu:
+        tiling = on_cores(segment, example, target, STRIP_BYTES)
+        sizes = volume(segment.kept), volume(segment.reduced), extent(segment.reduced[0]), extent(tiling.axis)
+        step = tiling.batch * tiling.lanes if tiling.axis is segment.reduced[0] else 1
+        step = tiling.batch if len(segment.reduced) == 1 and step == 1 else step
+        width = 0 if tiling.axis in segment.reduced else tiling.strip * tiling.lanes
+        return replace(tiling, chunk=example.ask(_chunk, *sizes, step, width, target.multiprocessors))
     return example.ask(_tiling, *describe(segment, example, target))
 
 
@@ -68,10 +78,12 @@ def along_rows(shape: Shape, most_threads: int) -> Tiling:
     """Threads along the row. A row that is shorter than a warp shares one with others, and gets unrolled with them."""
     unroll = 4 if shape.lanes > 1 else 8
     vectors = ceil_div(shape.reduced, shape.lanes)
-    if vectors <= WARP:
+    # A quarter of a warp covers whole sectors only if the rows begin on one.
+    fewest = WARP // 4 if shape.lanes > 1 and shape.reduced * shape.itemsize % SECTOR_BYTES == 0 else WARP
+    if vectors <= fewest:
         along = max(power_of_two(vectors), 1 if shape.lanes > 1 else 4)
         return Tiling(True, shape.lanes, 128 // along, along, unroll=1, rows=unroll // 2)
-    along = min(max(power_of_two(ceil_div(vectors, unroll)), WARP), most_threads)
+    along = min(max(power_of_two(ceil_div(vectors, unroll)), fewest), most_threads)
     return Tiling(True, shape.lanes, max(128 // along, 1), along, unroll)
 
 
@@ -81,7 +93,29 @@ def down_columns(shape: Shape, across: int, threads: int) -> Tiling:
     if shape.reduced <= SHORT_REDUCTION:
         return Tiling(False, shape.lanes, 128, 1, unroll)
     vectors = ceil_div(shape.last, shape.lanes)
-    if vectors < NARROW and vectors & (vectors - 1):  # a warp then runs on from one row into the next
+    if vectors < WARP and vectors & (vectors - 1):  # a warp then runs on from one row into the next
         return Tiling(False, shape.lanes, 0, threads // (8 if vectors <= 8 else WARP), unroll)
     across = min(across, power_of_two(vectors))
     return Tiling(False, shape.lanes, across, threads // across, unroll)
+
+
+def on_cores(segment: Segment, example: Example, target: Target, strip_bytes: int) -> TilingOnCores:
+    """Each core has whole rows, or whole strips of columns."""
+    axis, lanes = cpu_lanes(segment, example, target)
+    if axis in segment.reduced:
+        short = example.at_most(extent(axis), LONGEST_BATCH * lanes)
+        return TilingOnCores(lanes, 1 if short else LONGEST_BATCH, 0, 0, axis)
+    if axis is not segment.axes[-1]:  # what lies between two lanes must still be in the cache for its own turn
+        strip_bytes //= 16
+    strip = max(strip_bytes // (lanes * widest(segment.loads + segment.stores)), 1)
+    return TilingOnCores(lanes, 1 if example.at_most(extent(segment.reduced[-1]), 15) else 4, strip, 0, axis)
+
+
+def _chunk(kept: int, reduced: int, first: int, along: int, step: int, strip: int, cores: int) -> int:
+    """The steps along the first reduced axis for one core, or 0 if the kept axes alone have enough for all."""
+    tasks = kept // along * ceil_div(along, strip) if strip and along else kept
+    if tasks >= cores or kept * reduced <= 2 * TASK_ELEMENTS:
+        return 0
+    terms = reduced // first * step
+    chunk = power_of_two(max(ceil_div(TASK_ELEMENTS, kept * terms), ceil_div(4 * FEWEST_TERMS, terms)))
+    return chunk if ceil_div(first, chunk * step) > tasks else 0

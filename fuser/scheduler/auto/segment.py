@@ -62,6 +62,9 @@ class Segment:
     def is_swept(self, formula: Formula) -> bool:
         return not formula.axes.isdisjoint(self.reduced)
 
+    def swept_except(self, held: Collection[Formula]) -> set[Formula]:
+        return {formula for formula in self.formulas if self.is_swept(formula) and formula not in held}
+
     def passes(self, repeated: Collection[Formula] = ()) -> dict[Formula, set[int]]:
         """The passes that need each formula. One that is not `repeated` is computed in the first of them alone."""
         needed: dict[Formula, set[int]] = {formula: set() for formula in self.formulas}
@@ -116,7 +119,7 @@ def close(group: Group, stores: Mapping[Argument, Sequence[Argument]], formulas:
     kept = frozenset(merged_into[axis] for axis in group.kept)
     for formula in outside:
         rule, operands = formula.rule, [closed[operand] for operand in formula.operands]
-        if isinstance(rule, Fetch) and rule.array in group.members:
+        if isinstance(rule, Fetch) and rule.array and rule.array in group.members:
             rule, operands = replace(rule, array=None, offset=0), [closed[group.members[rule.array].formula], *operands]
         if isinstance(rule, Fetch) and not (rule.array or rule.mask or rule.lookups):
             closed[formula] = operands[0]
@@ -133,7 +136,7 @@ def close(group: Group, stores: Mapping[Argument, Sequence[Argument]], formulas:
 
 def _with_members(group: Group, roots: Sequence[Formula]) -> list[Formula]:
     """As `in_order`, with each member's formula before any load of it."""
-    return in_order(roots, lambda f: (group.members[f.array].formula,) if f.array and f.array in group.members else ())
+    return in_order(roots, lambda f: [member.formula] if f.array and (member := group.members.get(f.array)) else [])
 
 
 def _loads(formulas: Iterable[Formula]) -> list[Access]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from fuser.ir.integers import Symbol
 from fuser.ir.tensor import TensorView
 from fuser.scheduler.auto.draft import Draft
+from fuser.scheduler.auto.formulas import Formula
 from fuser.scheduler.auto.loops import hints_at, inline, merge_run
 from fuser.scheduler.auto.segment import Segment
 from fuser.scheduler.staging import rfactor
 
-_ROWS, _ACROSS, _SPLITS, _UNROLL, _ALONG, _LANES = 1, 2, 4, 5, 6, 7
+_ROWS, _ACROSS, _SERIAL, _SPLITS, _UNROLL, _ALONG, _LANES = range(1, 8)
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,11 @@ class Tiling:
             if self.across:
                 reference.split(0, self.across)
             reference.split(0, self.rows)
-            reference.parallelize(0, "blockIdx.x").parallelize(_SPLITS, "blockIdx.y")
-            reference.parallelize(_ACROSS, across).parallelize(_ALONG, along)
 
-        draft = Draft(segment, self.keep != "local", segment.held()[0] if self.keep == "shared" else ())
-        draft.propagate(tile)
+        shared = segment.held()[0] if self.keep == "shared" else []
+        draft = Draft(segment, () if self.keep == "local" else segment.swept_except(shared), shared)
+        draft.propagate(tile, {0: "blockIdx.x", _SPLITS: "blockIdx.y", _ACROSS: across, _ALONG: along})
+        _stay_outside(draft, _SERIAL)
         places = {_ROWS if self.rows > 1 else _UNROLL: "unroll", _LANES: "vectorize"}
         hints = hints_at(draft.tensors, places)
         if self.keep != "local" and self.unroll > 1:  # each batch of loads is folded first, which keeps long sums short
@@ -60,3 +62,59 @@ class Tiling:
             hints |= hints_at([rfactor(reduction, moved) for reduction in draft.reductions], places)
         inline(draft, hints, apart=draft.loads)
         return draft
+
+
+@dataclass(frozen=True)
+class TilingOnCores:
+    """The lanes run along `axis`. If that is kept, a core takes a `strip` of vectors down the reduced axes.
+
+    `batch` terms are folded on their own first. With a `chunk`, cores share the first reduced axis, that many batches
+    or rows each, and otherwise the kept axes. A normalization computes only the `held` formulas just once.
+    """
+
+    lanes: int
+    batch: int
+    strip: int
+    chunk: int
+    axis: Symbol = field(repr=False)
+    held: tuple[Formula, ...] = field(default=(), repr=False)
+
+    def schedule(self, segment: Segment) -> Draft:
+        """[kept, reduced..., batch, lanes] along rows, and [kept, reduced..., strip, batch, lanes] down columns."""
+        draft = Draft(segment, segment.swept_except(self.held))
+        inner, kept = self.axis in segment.reduced, len(segment.kept) + 1
+        batched = self.batch > 1
+
+        def tile(reference: TensorView) -> None:
+            reference.reorder({draft.axes.index(self.axis) + 1: -1}).split(-1, self.lanes)
+            if inner and batched:
+                reference.split(-2, self.batch)
+            elif not inner:
+                reference.split(-2, self.strip).reorder({-3: kept - 1})
+                reference.split(-3, self.batch).reorder({-3: -2})
+            merge_run(reference, 0, kept)
+            if self.chunk:
+                reference.split(1, self.chunk).reorder({1: 0})
+
+        draft.propagate(tile, {0: "cores"})
+        _stay_outside(draft, 2 if self.chunk else 1)
+        places = {-1: "vectorize"} if inner else {-1: "vectorize", -2: "unroll"}
+        hints = hints_at(draft.tensors, places)
+        for reduction in draft.reductions:
+            if inner or batched:
+                hints |= hints_at([rfactor(reduction, [-2])], places)
+            serial = [
+                p
+                for p, axis in enumerate(reduction.loop[:-1])
+                if axis.kind == "reduction" and axis.parallel == "serial"
+            ]
+            if inner and serial:  # each lane keeps its own total to the end
+                hints |= hints_at([rfactor(reduction, serial)], places)
+        inline(draft, hints, apart=())
+        return draft
+
+
+def _stay_outside(draft: Draft, place: int) -> None:
+    """Keep work on the kept axes out of the loop over the reduced ones: inlining stops at an unrolled loop."""
+    for tensor in draft.unswept:
+        tensor.parallelize(place, "unroll")
