@@ -160,9 +160,10 @@ class Writer:
         serial = [axis for axis in computation.accumulating if axis in computation.loops]
         kept = [computation.loops[axis] for axis in serial if axis.kind != "reduction"]
         identity = Constant.of(reduction.identity.value, wide)
-        start = self._nest(kept, (Store(total, identity),))
         finish = self._deliver(computation, walk, cast(total, tensor.dtype))
         reduced = [d for d, axis in computation.launched.items() if axis.kind == "reduction"]
+        # Threads that combine must all hold a value. Otherwise one guard can cover the start, the terms and the finish.
+        start = self._nest(kept, guarded([] if reduced else walk.guards, Store(total, identity)))
 
         def combine(batch: Batch) -> Block:
             return combine_threads(batch, reduction.primitive, identity, reduced, self._launch, self._names)
