@@ -30,6 +30,7 @@ class Fusion:
         self.outputs: list[TensorView] = []
         self.sizes = Sizes()
         self.is_scheduled = False
+        self.references: frozenset[str] = frozenset()  # names the tensors whose loops were carried to others
         self.graph_version = 0  # counts changes to the math
         self.version = 0  # counts changes of any kind
 

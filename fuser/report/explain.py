@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from fuser.errors import DeviceError
 from fuser.ir.fusion import Fusion
+from fuser.ir.integers import Values
 from fuser.lower.context import Target
+from fuser.report.occupancy import occupancy
+from fuser.report.traffic import in_units, kernel_bytes, unfused_bytes
 from fuser.runtime import signature
 from fuser.runtime.arrays import dense, is_aligned
 from fuser.runtime.call import launch_shape
 from fuser.runtime.devices.interface import Dim3
+from fuser.runtime.devices.nvrtc import compile_cubin
 from fuser.runtime.program import Inputs, planner_of
+from fuser.runtime.stages import Section, aligned, decisions, definition, loops, titled
+from fuser.scheduler.auto.kernels import Scheduled
+
+_LEFT_OUT = "in no kernel: unused, equal to another, or part of a running statistic"
 
 
 @dataclass(frozen=True)
@@ -23,17 +34,42 @@ class KernelReport:
     shared_bytes: int
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Explanation:
+    """All beyond `kernels` is worked out when it is printed."""
+
     target: str
     kernels: tuple[KernelReport, ...]
+    _fusion: Fusion
+    _scheduled: tuple[Scheduled, ...]
+    _values: Values
+    _elements: dict[int, int]
 
     def __repr__(self) -> str:
-        lines = [f"{len(self.kernels)} kernel{'' if len(self.kernels) == 1 else 's'} for {self.target}"]
-        for kernel in self.kernels:
-            launch = f"grid {kernel.grid}, block {kernel.block}, {kernel.shared_bytes} bytes of shared memory"
-            lines.append(f"  {kernel.name}: {kernel.scheduler} schedule, {launch}")
-        return "\n".join(lines)
+        fusion, values, traffic = self._fusion, self._values, self._traffic()
+        count, unfused = len(self.kernels), unfused_bytes(fusion, values)
+        moved = sum(map(sum, traffic))
+        parts = [
+            f"{count} kernel{'' if count == 1 else 's'} for {self.target}: {in_units(moved)} moved, "
+            f"against {in_units(unfused)} unfused" + (f" ({unfused / moved:.1f}x)" if moved else "")
+        ]
+        for kernel, scheduled, (read, written) in zip(self.kernels, self._scheduled, traffic, strict=True):
+            sections: list[Section] = [
+                *decisions(fusion, self._scheduled, scheduled, values),
+                loops(fusion, scheduled, values),
+                ("memory", [f"reads {in_units(read)}, writes {in_units(written)}"]),
+                *([] if Target.named(self.target).is_cpu else _resources(kernel, self.target)),
+            ]
+            parts.append(titled(kernel.name, sections))
+        computed = {place for scheduled in self._scheduled for place in scheduled.operations}
+        rest = [t for place, t in enumerate(fusion.tensors) if not (place in computed or t.is_input)]
+        for title, is_scalar in ("on the host", True), (_LEFT_OUT, False):
+            if lines := aligned([definition(tensor) for tensor in rest if tensor.is_scalar == is_scalar]):
+                parts.append("\n  ".join([title, *lines]))
+        return "\n\n".join(parts)
+
+    def _traffic(self) -> list[tuple[int, int]]:
+        return [kernel_bytes(scheduled.kernel, self._values, self._elements) for scheduled in self._scheduled]
 
 
 def explain(fusion: Fusion, inputs: Inputs, *, target: str = "sm_90") -> Explanation:
@@ -45,8 +81,9 @@ def explain(fusion: Fusion, inputs: Inputs, *, target: str = "sm_90") -> Explana
     as_copied = (
         dense(d.shape, d.dtype, range(len(d.shape)), d.home) if d and not is_aligned(d) else d for d in described
     )
-    planner = planner_of(fusion)
-    values = planner.values(sizes, (*as_copied, *outputs))
+    planner, arrays = planner_of(fusion), (*as_copied, *outputs)
+    values = planner.values(sizes, arrays)
+    steps = planner.plan(values, Target.named(target)).steps
     kernels = (
         KernelReport(
             step.code.name,
@@ -55,6 +92,25 @@ def explain(fusion: Fusion, inputs: Inputs, *, target: str = "sm_90") -> Explana
             *launch_shape(step.kernel, values),
             step.code.shared_bytes,
         )
-        for step in planner.plan(values, Target.named(target)).steps
+        for step in steps
     )
-    return Explanation(target, tuple(kernels))
+    elements = {
+        slot: math.prod(size for size, stride in zip(array.shape, array.strides, strict=True) if stride or not size)
+        for slot, array in enumerate(arrays)
+        if array
+    }
+    return Explanation(target, tuple(kernels), planner.fusion, tuple(s.scheduled for s in steps), values, elements)
+
+
+def _resources(kernel: KernelReport, target: str) -> Iterator[Section]:
+    yield "launch", [f"grid {kernel.grid}, block {kernel.block}, {kernel.shared_bytes} bytes of shared memory"]
+    try:
+        cubin = compile_cubin(kernel.source, target)
+    except DeviceError as error:
+        yield "registers", [f"unknown: {error.args[0].splitlines()[0]}"]
+        return
+    local = f", {cubin.stack_bytes} bytes of local memory" if cubin.stack_bytes else ""
+    yield "registers", [f"{cubin.registers} a thread, {cubin.spill_bytes} bytes spilled{local}"]
+    if found := occupancy(target, math.prod(kernel.block), cubin.registers, kernel.shared_bytes):
+        blocks = f"{found.blocks} block{'' if found.blocks == 1 else 's'}"
+        yield "occupancy", [f"{found.share:.0%}: {blocks} on a multiprocessor, limited by {found.limit}"]

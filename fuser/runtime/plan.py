@@ -17,10 +17,10 @@ from fuser.ir.integers import Symbol, Values
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Argument, Example, Interface, Target
 from fuser.lower.kernel import Buffer, Kernel, Space
-from fuser.lower.pipeline import lower
 from fuser.runtime.arrays import Description
 from fuser.runtime.layouts import Layout
-from fuser.scheduler.auto.kernels import Scheduled, schedule_automatically
+from fuser.runtime.stages import show_stages
+from fuser.scheduler.auto.kernels import Scheduled, schedule_automatically, schedule_by_hand
 
 MOST_PLANS = 64
 
@@ -88,10 +88,9 @@ class Planner:
         inputs |= {t: Argument(Buffer(t.name, t.dtype, "scalar", slot=slot)) for t, slot in self.scalars.items()}
         interface = Interface(inputs, [argument(slot, "output") for slot in range(count, len(self._arguments))])
         if self.fusion.is_scheduled:
-            computed = tuple(tensor.name for tensor in self.fusion.tensors if not tensor.is_input)
-            kernels = [
-                Scheduled("manual", "", computed, lower("fused_kernel", self.fusion, interface, example, target))
-            ]
+            kernels = [schedule_by_hand(self.fusion, interface, example, target)]
         else:
             kernels = schedule_automatically(self.fusion, interface, self.slots, example, target)
-        return Plan(example, tuple(Step(made, print_kernel(made.kernel, target)) for made in kernels))
+        steps = tuple(Step(made, print_kernel(made.kernel, target)) for made in kernels)
+        show_stages(self.fusion, kernels, [step.code.source for step in steps], example.peek)
+        return Plan(example, steps)

@@ -59,6 +59,7 @@ def compute_at(producer: TensorView, consumer: TensorView, position: int) -> Non
             )
     for tensor, domain in domains.items():
         tensor.adopt(domain)
+    fusion.references |= {consumer.name}
     _commit(fusion, positions)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Sequence
 
+from fuser.debug import show, wants
 from fuser.errors import ScheduleError
 from fuser.ir.domain import LAUNCHED, IterDomain
 from fuser.ir.matching import Match
@@ -23,7 +24,7 @@ class TransformPropagator:
     def __init__(
         self, reference: TensorView, position: int | None = None, within: Iterable[TensorView] | None = None
     ) -> None:
-        self._reference = schedulable(reference, "TransformPropagator")
+        self.reference = schedulable(reference, "TransformPropagator")
         self._position = -1 if position is None else position
         chosen = set(reference.fusion.tensors) if within is None else _chosen(reference, within)
         self.hops = best_paths(
@@ -35,7 +36,7 @@ class TransformPropagator:
         self._report: list[str] = []
 
     def run(self) -> TransformPropagator:
-        reference = self._reference
+        reference = self.reference
         if reference.fusion.graph_version != self._graph_version:
             raise ScheduleError(
                 f"the fusion has changed since the paths from {reference.mention} were planned; "
@@ -45,14 +46,17 @@ class TransformPropagator:
         for tensor, replayed in replays.items():
             tensor.adopt(replayed.domain)
         reference.fusion.mark_scheduled()
+        reference.fusion.references |= {reference.name}
         self._report = [
             describe_axes(done.domain.loop) + (f"  stopped: {done.stopped}" if done.stopped else "")
             for done in replays.values()
         ]
+        if wants("propagation"):
+            show("propagation", self)
         return self
 
     def __repr__(self) -> str:
-        reference = self._reference
+        reference = self.reference
         loops = self._report or [describe_axes(reference.loop), *["(not replayed yet)"] * len(self.hops)]
         rows = [("hop", *(str(axis.extent) for axis in reference.root), "replayed loops")]
         for hop, replayed in zip(self.hops, loops[1:], strict=True):

@@ -52,6 +52,7 @@ class Draft:
         self.axes = segment.kept + segment.reduced
         self.loads: list[TensorView] = []
         self.reductions: list[TensorView] = []
+        self.references: list[TensorView] = []
         self.copies: dict[Formula, TensorView] = {}
         self._segment = segment
         self._coordinates: dict[Symbol, Index] = {axis: coordinate(place) for place, axis in enumerate(self.axes, 1)}
@@ -119,6 +120,7 @@ class Draft:
             transform(reference)
             TransformPropagator(reference, within=part).run()
             references.append(reference)
+        self.references += references
         for reference in references:
             for place, how in bindings.items():
                 reference.parallelize(place, how)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fuser.errors import ScheduleError
+from fuser.ir.domain import IterDomain
 from fuser.ir.fusion import Fusion
-from fuser.lower.context import Example, Interface, Target
+from fuser.lower.context import Argument, Example, Interface, Target
 from fuser.lower.kernel import Kernel
 from fuser.lower.pipeline import lower
 from fuser.scheduler.auto import normalization, pointwise, reduction, transpose
-from fuser.scheduler.auto.cleanup import clean, refine_views
+from fuser.scheduler.auto.cleanup import clean, producers, refine_views
 from fuser.scheduler.auto.draft import Draft
 from fuser.scheduler.auto.groups import Group
 from fuser.scheduler.auto.segment import Segment
@@ -26,12 +28,21 @@ class Parameters(Protocol):
 
 @dataclass(frozen=True)
 class Scheduled:
-    """`operations` names the user's tensors that the kernel computes."""
+    """A kernel, and the decisions behind it, which hold on to no tensor."""
 
     scheduler: str
-    parameters: str
-    operations: tuple[str, ...]
     kernel: Kernel
+    operations: tuple[int, ...]  # what it computes, as places in the user's `fusion.tensors`
+    references: tuple[tuple[str, tuple[IterDomain, ...]], ...]  # the name and loops of each
+    parameters: str = ""
+    cuts: tuple[tuple[int, str], ...] = ()  # an earlier kernel, and why the two are not one
+
+
+def schedule_by_hand(fusion: Fusion, interface: Interface, example: Example, target: Target) -> Scheduled:
+    kernel = lower("fused_kernel", fusion, interface, example, target)
+    computed = tuple(place for place, t in enumerate(fusion.tensors) if not (t.is_input or t.is_scalar))
+    references = tuple((t.name, t.loop) for t in fusion.tensors if t.name in fusion.references)
+    return Scheduled("manual", kernel, computed, references)
 
 
 def schedule_automatically(
@@ -43,6 +54,8 @@ def schedule_automatically(
     interface = Interface(
         {new: interface.inputs[old] for old, new in twins if old in interface.inputs}, interface.outputs
     )
+
+    places = {tensor: place for place, tensor in enumerate(private.tensors)}
 
     def segmented() -> Segmenter:
         clean(private)
@@ -60,19 +73,32 @@ def schedule_automatically(
         slow = [found for found in centred if found.total not in fast]
         for found in slow:
             fold_running(private, found)
+            places |= {tensor: places[found.total] for tensor in producers(found.total) if tensor not in places}
         segmenter = segmented() if slow else segmenter
 
     kernels: list[Scheduled] = []
+    numbers: dict[Argument, int] = {}
     pending = segmenter.groups()[::-1]
     while pending:
         group = pending.pop()
+        computed = tuple(sorted({places[tensor] for tensor in segmenter.computed(group) if tensor in places}))
         try:
-            kernels.append(_build(segmenter.segment(group), len(kernels), example, target))
-        except ScheduleError:  # a limit of the chip, which no single anchor can reach
+            kernels.append(_build(segmenter.segment(group), len(kernels), computed, example, target))
+            numbers |= dict.fromkeys(group.members, len(kernels) - 1)
+        except ScheduleError as error:  # a limit of the chip, which no single anchor can reach
             if len(group.members) == 1:
                 raise
-            pending += segmenter.apart(group)[::-1]
-    return kernels
+            parts = segmenter.apart(group)
+            pending += parts[::-1]
+            for one, other in itertools.pairwise(array for part in parts for array in part.members):
+                segmenter.refusals.append((one, other, f"as one kernel they were refused: {error.args[0]}"))
+
+    cuts: list[dict[int, str]] = [{} for _ in kernels]
+    for one, other, reason in segmenter.refusals:
+        earlier, later = sorted((numbers[one], numbers[other]))
+        if earlier != later:
+            cuts[later][earlier] = reason
+    return [replace(kernel, cuts=tuple(sorted(found.items()))) for kernel, found in zip(kernels, cuts, strict=True)]
 
 
 def _choose(segment: Segment, example: Example, target: Target) -> tuple[str, Parameters] | None:
@@ -90,12 +116,11 @@ def _in_registers(segmenter: Segmenter, group: Group, example: Example, target: 
     return chosen is not None and isinstance(chosen[1], Tiling) and chosen[1].keep == "local"
 
 
-def _build(segment: Segment, number: int, example: Example, target: Target) -> Scheduled:
+def _build(segment: Segment, number: int, computed: tuple[int, ...], example: Example, target: Target) -> Scheduled:
     chosen = _choose(segment, example, target)
     if chosen is None:
         raise ScheduleError("no scheduler takes this segment")
     name, parameters = chosen
     draft = parameters.schedule(segment)
     kernel = lower(f"{name}_{number}", draft.fusion, draft.interface, example, target)
-    computed = (formula.origin.name for formula in segment.formulas if formula.operands and not formula.array)
-    return Scheduled(name, repr(parameters), tuple(dict.fromkeys(computed)), kernel)
+    return Scheduled(name, kernel, computed, tuple((t.name, t.loop) for t in draft.references), repr(parameters))

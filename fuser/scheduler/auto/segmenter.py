@@ -12,7 +12,7 @@ from fuser.ir.simplify import flatten
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Argument, Example, Interface
 from fuser.lower.kernel import Buffer
-from fuser.scheduler.auto.cleanup import choose_anchors
+from fuser.scheduler.auto.cleanup import choose_anchors, producers
 from fuser.scheduler.auto.formulas import Formulas
 from fuser.scheduler.auto.groups import Group, join, place
 from fuser.scheduler.auto.segment import Segment, close, memory_order
@@ -39,6 +39,7 @@ class Segmenter:
         self._alone: dict[Argument, Group] = {}
         self._maker: dict[Argument, Group] = {}
         self._readers: dict[Argument, list[Argument]] = {}
+        self.refusals: list[tuple[Argument, Argument, str]] = []  # two arrays, and why their makers stayed apart
         for anchor in choose_anchors(fusion):
             self._add(anchor)
 
@@ -57,6 +58,17 @@ class Segmenter:
     def apart(self, group: Group) -> list[Group]:
         """The group's anchors, one to a group."""
         return [self._alone[array] for array in sorted(group.members, key=list(self._alone).index)]
+
+    def computed(self, group: Group) -> list[TensorView]:
+        """The group's anchors, and the tensors that are inlined into them."""
+        found = [member.anchor for member in group.members.values()]
+        seen = set(found)
+        for tensor in found:
+            for producer in producers(tensor):
+                if producer not in seen and producer not in self._arrays:
+                    seen.add(producer)
+                    found.append(producer)
+        return found
 
     def segment(self, group: Group) -> Segment:
         """The group as a kernel that stores its outputs, and whatever other kernels read."""
@@ -90,7 +102,10 @@ class Segmenter:
             other = self._maker[neighbour]
             if other is not group and (other, group) not in tried:
                 tried.add((other, group))
-                group = self._merge(other, group) or group
+                if isinstance(merged := self._merge(other, group), str):
+                    self.refusals.append((neighbour, array, merged))
+                else:
+                    group = merged
 
     def _temporary(self, anchor: TensorView, index: Sequence[Index], axes: tuple[Symbol, ...]) -> Argument:
         """A dense array whose axes lie in the same order as those of what it is computed from."""
@@ -101,17 +116,22 @@ class Segmenter:
         buffer = Buffer(anchor.name, anchor.dtype, "output", product(shape), next(self._slots))
         return Argument(buffer, flatten([coordinate(axis) for axis in places], shape))
 
-    def _merge(self, one: Group, other: Group) -> Group | None:
+    def _merge(self, one: Group, other: Group) -> Group | str:
+        """The two as one, or the reason against it."""
         arrays = len({*one.loads, *one.members, *other.loads, *other.members} - self._passed_within(one, other))
         related = any(self._maker.get(a) is b for group, b in ((one, other), (other, one)) for a in group.loads)
         if one.size + other.size > MOST_FORMULAS or arrays > (MOST_ARRAYS if related else MOST_ARRAYS_SIDE_BY_SIDE):
-            return None
+            return "one kernel would have too many operations or arrays"
         host, guest = sorted((one, other), key=lambda group: (group.reduced is None, -group.size))
         if self._reaches_by_a_third(one, other) or self._reaches_by_a_third(other, one):
-            return None
+            return "a third kernel must run between them"
         joined = join(host, guest, self._formulas, self._example)
-        if joined is None or (joined.reduced and not self._accepts(self.segment(joined))):
-            return None
+        if joined is None and host.reduced and guest.reduced:
+            return "their reductions do not run over the same axes"
+        if joined is None:
+            return "results are needed elsewhere than where they are made" if related else "they share no loops"
+        if joined.reduced and not self._accepts(self.segment(joined)):
+            return "each reduction would have to stay whole, and there are too few of them to fill the chip"
         self._maker.update(dict.fromkeys(joined.members, joined))
         return joined
 

@@ -1,0 +1,122 @@
+"""Print a kernel's loop nest for people: what happens in which loop, without indices, guards or tails."""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+from fuser.ir.integers import Index, Values, symbols
+from fuser.lower.kernel import (
+    Barrier,
+    Block,
+    Declare,
+    Element,
+    For,
+    If,
+    Kernel,
+    LastBlock,
+    Masked,
+    Statement,
+    Store,
+    Value,
+    VectorCopy,
+    WarpReduce,
+    reads,
+    writes,
+)
+
+WIDTH = 80
+_PLACES = {"shared": " in shared", "workspace": " in workspace"}
+
+
+class _Act(NamedTuple):
+    verb: str
+    what: str = ""
+
+
+class _Nest(NamedTuple):
+    head: str
+    body: list[_Act | _Nest]
+
+
+def outline(kernel: Kernel, values: Values, names: Collection[str]) -> list[str]:
+    """Extents are those of the call that `values` describes. A buffer goes by the one of `names` that it serves."""
+    passed = {size.symbol: size.value for size in kernel.sizes}
+
+    def extent(index: Index) -> int:
+        return Values({symbol: values(passed.get(symbol, symbol)) for symbol in symbols(index)})(index)
+
+    def name(element: Element) -> str:
+        label = stem = element.buffer.label
+        while stem and stem not in names:
+            stem = stem.rpartition("_")[0]
+        return (stem or label) + _PLACES.get(element.buffer.space, "")
+
+    def visit(block: Block) -> Iterator[_Act | _Nest]:
+        for statement in block:
+            match statement:
+                case If(_, body, otherwise):
+                    yield from list(visit(body)) or visit(otherwise)
+                case For(variable, count, mode, body, 0):
+                    clipped = any(symbol.varies for symbol in symbols(count))
+                    times, inside = extent(variable.extent or 1 if clipped else count), list(visit(body))
+                    head = f"{'for' if mode == 'serial' else mode} {times}"
+                    yield from [_Nest(head, inside)] if inside and times != 1 else inside
+                case LastBlock(_, count, body):
+                    yield _Nest(f"in the last of {extent(count)} blocks", list(visit(body)))
+                case _:
+                    yield from _acts(statement, name)
+
+    launched = [f"{dimension} {values(symbol.extent or 1)}" for dimension, symbol in kernel.dimensions.items()]
+    body = list(visit(kernel.body))
+    return [f"{', '.join(launched) or 'one thread'}:", *(f"  {line}" for line in _lines(body))]
+
+
+def _acts(statement: Statement, name: Callable[[Element], str]) -> Iterator[_Act]:
+    match statement:
+        case Barrier():
+            yield _Act("barrier")
+        case WarpReduce(target, _, lanes):
+            yield _Act("shuffle", f"{name(target)} over {lanes} lanes")
+        case VectorCopy(target, source, lanes):
+            verb, element = ("load", source) if target.buffer.space == "local" else ("store", target)
+            yield _Act(verb, f"{name(element)} ({lanes * element.buffer.dtype.itemsize} B)")
+        case _:
+            sources = reads(statement)
+            loaded = [source for source in sources if source.buffer.space not in ("local", "scalar")]
+            yield from (_Act("load", name(source)) for source in loaded)
+            if isinstance(statement, Store | Declare):
+                (target,) = writes(statement) if isinstance(statement, Store) else [Element(statement.buffer)]
+                value = statement.value if isinstance(statement, Store) else statement.initial
+                if target.buffer.space != "local":
+                    yield _Act("store", name(target))
+                elif any(source.buffer is target.buffer for source in sources):
+                    yield _Act("accumulate", name(target))
+                elif sources and not _is_copy(value):
+                    yield _Act("compute", name(target))
+
+
+def _is_copy(value: Value | None) -> bool:
+    return _is_copy(value.value) if isinstance(value, Masked) else isinstance(value, Element)
+
+
+def _lines(body: list[_Act | _Nest]) -> list[str]:
+    """A run of acts shares lines, and a loop with one line in it goes on that line."""
+    lines: list[str] = []
+    for plain, run in itertools.groupby(body, lambda part: isinstance(part, _Act)):
+        if plain:
+            verbs = itertools.groupby((part for part in run if isinstance(part, _Act)), lambda act: act.verb)
+            for place, (verb, acts) in enumerate(verbs):
+                said = f"{verb} {', '.join(dict.fromkeys(act.what for act in acts))}".strip()
+                if place and len(lines[-1] + said) < WIDTH:
+                    lines[-1] += f"; {said}"
+                else:
+                    lines += textwrap.wrap(said, WIDTH, subsequent_indent="  ")
+        else:
+            for head, inner in run:
+                assert not isinstance(inner, str)
+                inside = _lines(inner)
+                lines += [f"{head}: {inside[0]}"] if len(inside) == 1 else [f"{head}:", *(f"  {x}" for x in inside)]
+    return lines

@@ -1,0 +1,83 @@
+"""The bytes of global memory that a fusion moves, worked out from sizes alone."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+from fuser.ir.fusion import Fusion
+from fuser.ir.integers import Values, product, symbols
+from fuser.ir.operations import Read
+from fuser.ir.tensor import TensorView
+from fuser.lower.kernel import Block, Buffer, For, If, Kernel, LastBlock, VectorCopy, reads, writes
+from fuser.scheduler.auto.cleanup import producers
+
+_GLOBAL = ("input", "output", "workspace")
+
+
+def kernel_bytes(kernel: Kernel, values: Values, elements: Mapping[int, int]) -> tuple[int, int]:
+    """Read and written: each array once, or less if the kernel has fewer accesses to it, as a lookup in a table has.
+
+    `elements` gives the size of each of the call's own arrays, by slot.
+    """
+    threads = values(product((*kernel.grid, *kernel.block)))
+    read, written = (
+        sum(
+            min(elements.get(buffer.slot) or values(buffer.size), times * threads) * buffer.dtype.itemsize
+            for buffer, times in count.items()
+        )
+        for count in accesses_of_a_thread(kernel, values)
+    )
+    return int(read), int(written)
+
+
+def accesses_of_a_thread(kernel: Kernel, values: Values) -> list[defaultdict[Buffer, float]]:
+    """The elements that it reads, and those that it writes, in each global buffer, if every guard holds."""
+    passed = {size.symbol: values(size.value) for size in kernel.sizes}
+    counts: list[defaultdict[Buffer, float]] = [defaultdict(float), defaultdict(float)]
+
+    def visit(block: Block, times: float) -> None:
+        for statement in block:
+            for count, found in zip(counts, (reads(statement), writes(statement)), strict=True):
+                for element in (element for element in found if element.buffer.space in _GLOBAL):
+                    count[element.buffer] += times * (statement.lanes if isinstance(statement, VectorCopy) else 1)
+            if isinstance(statement, For):
+                known = symbols(statement.extent) <= passed.keys()
+                visit(statement.body, times * (Values(passed)(statement.extent) if known else math.inf))
+            elif isinstance(statement, If | LastBlock):
+                visit(statement.body, times)
+
+    visit(kernel.body, 1)
+    return counts
+
+
+def unfused_bytes(fusion: Fusion, values: Values) -> int:
+    """With a kernel for each primitive operation, which reads its operands and writes its result. Views are free."""
+    live = set(fusion.outputs)
+    for tensor in reversed(fusion.tensors):
+        if tensor in live:
+            live.update(producers(tensor))
+
+    outputs, total = set(fusion.outputs), 0
+    held: dict[TensorView, int] = {}  # the bytes behind each tensor: for a view, at most its base's
+    for tensor in fusion.tensors:
+        if tensor not in live:
+            continue
+        operation = tensor.operation
+        held[tensor] = 0 if tensor.is_scalar else values(product(tensor.shape)) * tensor.dtype.itemsize
+        if tensor.is_input or tensor.is_scalar:
+            continue
+        sources = {producer: held[producer] for producer in producers(tensor)}
+        if isinstance(operation, Read):
+            sources[operation.operand] = min(held[operation.operand], held[tensor])
+            if not (operation.mask or operation.lookups or tensor in outputs):
+                held[tensor] = sources[operation.operand]
+                continue
+        total += sum(sources.values()) + held[tensor]
+    return total
+
+
+def in_units(count: float) -> str:
+    power = min(max(len(str(int(count))) - 1, 0) // 3, 4)
+    return f"{count / 1000**power:.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
