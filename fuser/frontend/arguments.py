@@ -15,7 +15,7 @@ from fuser.frontend.guards import exactly
 from fuser.frontend.number import Number, is_int64
 from fuser.frontend.proxy import Proxy
 from fuser.frontend.trace import Trace
-from fuser.runtime.arrays import is_array
+from fuser.runtime.arrays import describe, is_array
 
 _NUMPY_SCALARS = (np.bool_, np.number)
 _NUMBERS = (int, float, *_NUMPY_SCALARS)
@@ -51,7 +51,8 @@ def key_of(value: Any, inputs: list[Any], sizes: Callable[[Any], Hashable] = tup
         return kind
     if is_array(value):
         inputs.append(value)
-        return kind, value.dtype, sizes(value.shape)
+        found = value if hasattr(value, "dtype") and hasattr(value, "shape") else describe(value, "an argument")
+        return kind, found.dtype, sizes(found.shape)
     if isinstance(value, _NUMBERS):
         inputs.append(value)
     elif holds_array(value):

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from fuser.errors import InputError, user_line
 from fuser.ir.integers import Expr, Index, Symbol, Values
+from fuser.runtime.arrays import describe
+from fuser.runtime.foreign import is_foreign
 
 
 class Step(NamedTuple):
@@ -22,6 +24,11 @@ class Step(NamedTuple):
 def exactly(value: Any) -> Any:
     """A number in a form whose equality tells 0.0 from -0.0, and holds for NaN."""
     return value if isinstance(value, int) else value.hex() if isinstance(value, float) else value.tobytes()
+
+
+def _shape(array: Any) -> Any:
+    """DLPack promises no attributes."""
+    return describe(array, "an argument").shape if is_foreign(array) and not hasattr(array, "shape") else array.shape
 
 
 class Tape:
@@ -113,7 +120,7 @@ class Guards:
     on_numbers: tuple[Step, ...]
 
     def values(self, arguments: Sequence[Any]) -> Values:
-        return Values({size: arguments[place].shape[axis] for size, (place, axis) in self.axes.items()})
+        return Values({size: _shape(arguments[place])[axis] for size, (place, axis) in self.axes.items()})
 
     def for_shapes(self, values: Values) -> list[Any] | Step:
         """The slots as far as the sizes fill them, or the step that failed."""

@@ -18,6 +18,7 @@ from fuser.ir.integers import Expr, Index, Symbol, Values
 from fuser.ir.operations import Constant, Elementwise, Iota, operands
 from fuser.ir.tensor import TensorView
 from fuser.runtime.arrays import describe, to_host
+from fuser.runtime.homes import CuPyHome
 from fuser.runtime.signature import BoundFusion
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -69,7 +70,7 @@ class Trace:
         for axis, size in enumerate(tensor.shape):
             if isinstance(size, Symbol):
                 self.tape.axes[size], self.tape.known[size] = (place, axis), found.shape[axis]
-        if not isinstance(array, np.ndarray):
+        if isinstance(found.home, CuPyHome):
             self.array_type = type(array)
         return tensor
 

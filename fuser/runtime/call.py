@@ -1,25 +1,29 @@
-"""A plan with all its sizes worked out: what is left to do at each call."""
+"""A plan with all its sizes worked out, as the text of a Python function that does only what is left at each call.
+
+The function's variable `s7` is the plan's slot 7. All else that it needs is bound to it, so the text depends on no
+size, and Python compiles it once for all the calls of a plan.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fuser.errors import InputError
+from fuser.errors import DeviceError, InputError
 from fuser.ir.integers import Values
-from fuser.ir.operations import Constant, Elementwise, Iota
-from fuser.ir.primitives import PRIMITIVES
-from fuser.ir.tensor import TensorView
+from fuser.ir.operations import Constant, Iota, operands
 from fuser.lower.kernel import Buffer, Kernel
 from fuser.runtime import cache
-from fuser.runtime.arrays import to_host
-from fuser.runtime.devices.interface import Device, Dim3, Launcher
-from fuser.runtime.plan import Plan, Planner
+from fuser.runtime.devices.interface import Array, Device, Dim3
+from fuser.runtime.homes import Description, Home
+from fuser.runtime.plan import Planner, Step
+from fuser.runtime.scalars import caster, evaluator
 
-Slots = list[Any]
+MOST_LANES = 64
+Function = Callable[..., Any]
 
 
 def launch_shape(kernel: Kernel, values: Values) -> tuple[Dim3, Dim3]:
@@ -27,97 +31,140 @@ def launch_shape(kernel: Kernel, values: Values) -> tuple[Dim3, Dim3]:
     return (x, y, z), (tx, ty, tz)
 
 
-@dataclass(frozen=True)
-class _Launch:
-    launcher: Launcher
-    grid: Dim3
-    block: Dim3
-    buffers: tuple[Callable[[Slots], Any], ...]
-    sizes: tuple[Any, ...]
-    flags: int | None  # the place among the arguments
-    complaints: tuple[str, ...]
-    finished: tuple[int, ...]  # the slots that no later kernel reads
-
-
 class Call:
-    def __init__(self, planner: Planner, plan: Plan, values: Values, device: Device) -> None:
-        self._scalars = [
-            (slot, _evaluator(t, planner, values)) for t, slot in planner.scalars.items() if not t.is_input
-        ]
-        last_use = {buffer.slot: step for step in plan.steps for buffer in step.kernel.buffers}
-        self._slots = max(planner.slots, max(last_use, default=0) + 1)
-        self._launches = []
-        for step in plan.steps:
-            kernel = step.kernel
-            if kernel.body:
-                self._launches.append(
-                    _Launch(
-                        cache.load(device, step.code),
-                        *launch_shape(kernel, values),
-                        tuple(_provider(buffer, planner, values, device) for buffer in kernel.buffers),
-                        tuple(size.dtype.type(size.derive(values(size.value))) for size in kernel.sizes),
-                        kernel.buffers.index(kernel.flags) if kernel.flags else None,
-                        kernel.complaints,
-                        tuple(slot for slot, last in last_use.items() if last is step and slot >= planner.slots),
-                    )
-                )
-        self.checks_indices = any(launch.flags is not None for launch in self._launches)
+    def __init__(self, planner: Planner, steps: Sequence[Step], values: Values, device: Device, home: Home) -> None:
+        self._values, self._device, self._home = values, device, home
+        self._inputs, self._outputs = len(planner.fusion.inputs), len(planner.fusion.outputs)
+        self._bound: list[Any] = []
+        self._lines: list[str] = []
+        self._results: list[str] = []
+        self._scalars = {slot: tensor.dtype for tensor, slot in planner.scalars.items()}
+        self._fixed: dict[int, Any] = {}  # the scalars that follow from the sizes
+        self._compute_scalars(planner)
+        steps = [step for step in steps if step.kernel.body]
+        self.checks_indices = any(step.kernel.flags for step in steps)
+        between = [(b.slot, step) for step in steps for b in step.kernel.buffers if b.slot >= planner.slots]
+        first_use, last_use = dict(reversed(between)), dict(between)
+        for step in steps:
+            for buffer in {b.slot: b for b in step.kernel.buffers if first_use.get(b.slot) is step}.values():
+                self._lines.append(f"s{buffer.slot} = {self._fresh(buffer)}")
+            self._launch(step)
+            finished = dict.fromkeys(b.slot for b in step.kernel.buffers if last_use.get(b.slot) is step)
+            self._lines += [f"del s{slot}" for slot in finished]
 
     def __call__(self, arguments: Sequence[Any]) -> list[object]:
         """Run the kernels on the inputs and outputs, all on the device. Return what each launch returned."""
-        slots: Slots = [*arguments, *[None] * (self._slots - len(arguments))]
-        for slot, evaluate in self._scalars:
-            slots[slot] = evaluate(slots)
-        results = []
-        for launch in self._launches:
-            passed = [provide(slots) for provide in launch.buffers]
-            results.append(launch.launcher(launch.grid, launch.block, (*passed, *launch.sizes)))
-            if launch.flags is not None:
-                for raised in np.flatnonzero(to_host(passed[launch.flags])):
-                    raise InputError(f"{launch.complaints[raised]}; keep indices within [-size, size)")
-            del passed
-            for slot in launch.finished:
-                slots[slot] = None
+        results: list[object] = self._plain(*arguments)
         return results
 
+    def shortcut(
+        self, receivers: Mapping[int, Function | None], bound: Mapping[int, Array], outputs: Sequence[Description]
+    ) -> Callable[[bool], Function]:
+        """What makes a function from the caller's arguments to new outputs: a tuple, or if asked the only one."""
+        places = range(self._inputs, self._inputs + self._outputs)
+        start = [f"s{slot} = {self._bind(array)}" for slot, array in bound.items()]
+        start += [f"s{slot} = {self._bind(receive)}(s{slot})" for slot, receive in receivers.items() if receive]
+        start += [f"s{slot} = {self._bind(self._home.maker(o))}()" for slot, o in zip(places, outputs, strict=True)]
+        given = [slot for slot in range(self._inputs) if slot not in bound]
+        return lambda only: self._function(given, start, f"s{places[0]}" if only else f"({_slots(places)})")
 
-def _provider(buffer: Buffer, planner: Planner, values: Values, device: Device) -> Callable[[Slots], Any]:
-    slot, dtype, shape = buffer.slot, buffer.dtype, (values(buffer.size),)
-    if buffer.space == "scalar":
-        return lambda slots: _cast(slots[slot], dtype)
-    if buffer.space == "workspace":
-        return lambda slots: device.empty(shape, dtype)
-    if buffer.space == "zeroed":
-        return lambda slots: device.zeros(shape, dtype)
-    if slot < planner.slots:
-        return lambda slots: slots[slot]
+    @functools.cached_property
+    def _plain(self) -> Function:
+        return self._function(range(self._inputs + self._outputs), [], f"[{', '.join(self._results)}]")
 
-    def intermediate(slots: Slots) -> Any:
-        if slots[slot] is None:
-            slots[slot] = device.empty(shape, dtype)
-        return slots[slot]
+    def _function(self, given: Iterable[int], start: list[str], result: str) -> Function:
+        parameters, lines = _slots(given), [*start, *self._lines, f"return {result}"]
+        if self._home.gpu is not None:
+            # Entering the device at every call would cost a microsecond.
+            elsewhere = [
+                "if not device.is_current():",
+                "    with device.active():",
+                f"        return run({parameters})",
+            ]
+            failed = ["except device.failures as error:", "    raise device.explained(error) from error"]
+            lines = ["try:", *(f"    {line}" for line in elsewhere + lines), *failed]
+        bound = tuple(self._bound)
+        return _compiled(len(bound), parameters, "\n        ".join(lines))(self._device, *bound)  # type: ignore[no-any-return]
 
-    return intermediate
+    def _bind(self, value: Any) -> str:
+        self._bound.append(value)
+        return f"c{len(self._bound) - 1}"
+
+    def _compute_scalars(self, planner: Planner) -> None:
+        for tensor, slot in planner.scalars.items():
+            if isinstance(tensor.operation, Iota):
+                self._fixed[slot] = tensor.dtype.type(self._values(tensor.operation.value))
+            elif not tensor.is_input:
+                sources = [o if isinstance(o, Constant) else planner.scalars[o] for o in operands(tensor.operation)]
+                known = [s.value if isinstance(s, Constant) else self._fixed.get(s) for s in sources]
+                if all(value is not None for value in known):
+                    self._fixed[slot] = evaluator(tensor)(*known)
+                else:
+                    given = (f"s{s}" if v is None else self._bind(v) for s, v in zip(sources, known, strict=True))
+                    self._lines.append(f"s{slot} = {self._bind(evaluator(tensor))}({', '.join(given)})")
+
+    def _launch(self, step: Step) -> None:
+        kernel, home = step.kernel, self._home
+        sizes = [size.dtype.type(size.derive(self._values(size.value))) for size in kernel.sizes]
+        launcher, handle = cache.load(self._device, step.code), home.handle()
+        passed = []
+        for place, buffer in enumerate(kernel.buffers):
+            if buffer.space == "scalar":
+                cast, fixed = caster(self._scalars[buffer.slot], buffer.dtype), self._fixed.get(buffer.slot)
+                passed.append(f"{self._bind(cast)}(s{buffer.slot})" if fixed is None else self._bind(cast(fixed)))
+                continue
+            name = f"s{buffer.slot}"
+            if buffer.space in ("workspace", "zeroed"):
+                name = "flags" if buffer is kernel.flags else f"w{place}"
+                self._lines.append(f"{name} = {self._fresh(buffer, buffer is kernel.flags)}")
+            passed.append(f"{self._bind(handle)}({name})" if handle else name)
+        launch = self._device.bind(launcher, *launch_shape(kernel, self._values), sizes, home)
+        self._results.append(f"r{len(self._results)}")
+        self._lines.append(
+            f"{self._results[-1]} = {self._bind(launch)}({', '.join(passed + [*map(self._bind, sizes)])})"
+        )
+        if kernel.flags:
+            self._lines.append(f"{self._bind(functools.partial(_check_flags, home, kernel.complaints))}(flags)")
+
+    def _fresh(self, buffer: Buffer, flags: bool = False) -> str:
+        size, dtype, home = self._values(buffer.size), buffer.dtype, self._home
+        if buffer.space != "zeroed":
+            return f"{self._bind(home.maker(Description(home, dtype, (size,), (dtype.itemsize,), 0)))}()"
+        zeros = functools.partial(home.zeros, size, dtype)
+        return f"{self._bind(zeros if flags or home.gpu is None else _kept_counters(home, zeros))}()"
 
 
-def _cast(value: Any, dtype: np.dtype[Any]) -> Any:
-    if value.dtype == dtype:
-        return value
-    with np.errstate(all="ignore"):
-        return value.astype(dtype)
+def _slots(slots: Iterable[int]) -> str:
+    return "".join(f"s{slot}, " for slot in slots)
 
 
-def _evaluator(tensor: TensorView, planner: Planner, values: Values) -> Callable[[Slots], Any]:
-    operation, dtype = tensor.operation, tensor.dtype
-    if isinstance(operation, Iota):
-        size = dtype.type(values(operation.value))
-        return lambda slots: size
-    assert isinstance(operation, Elementwise)
-    primitive = PRIMITIVES[operation.primitive]
-    sources = [o if isinstance(o, Constant) else planner.scalars[o] for o in operation.operands]
+@functools.lru_cache(1024)
+def _compiled(bound: int, parameters: str, body: str) -> Function:
+    """No text of the user's is in it."""
+    names = "".join(f", c{place}" for place in range(bound))
+    space: dict[str, Any] = {"__name__": __name__}
+    exec(f"def bind(device{names}):\n    def run({parameters}):\n        {body}\n    return run", space)
+    return space["bind"]  # type: ignore[no-any-return]
 
-    def evaluate(slots: Slots) -> Any:
-        given = (source.value if isinstance(source, Constant) else slots[source] for source in sources)
-        return _cast(primitive.evaluate(*map(_cast, given, operation.dtypes)), dtype)
 
-    return evaluate
+def _kept_counters(home: Home, zeros: Callable[[], Array]) -> Callable[[], Array]:
+    """A CUDA kernel leaves its counters at 0, so launches that cannot overlap share them."""
+    kept: dict[Hashable, Array] = {}
+
+    def counters() -> Array:
+        if (lane := home.lane()) is None:
+            return zeros()
+        if (found := kept.get(lane)) is None:
+            if len(kept) >= MOST_LANES:
+                kept.clear()
+            found = kept[lane] = zeros()
+        return found
+
+    return counters
+
+
+def _check_flags(home: Home, complaints: Sequence[str], flags: Array) -> None:
+    if home.gpu is not None and home.lane() is None:
+        raise DeviceError("a kernel that checks indices must be waited for, so no CUDA graph can hold it")
+    if (raised := home.to_host(flags)).tobytes().strip(b"\0"):
+        raise InputError(f"{complaints[np.flatnonzero(raised)[0]]}; keep indices within [-size, size)")

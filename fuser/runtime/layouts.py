@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fuser.ir.integers import Index, Symbol, size_symbol, total
 from fuser.ir.operations import coordinate
 from fuser.lower.context import Example
-from fuser.runtime.arrays import Description, axis_order
+from fuser.runtime.homes import Description, axis_order
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from fuser.ir.integers import Symbol, Values
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Argument, Example, Interface, Target
 from fuser.lower.kernel import Buffer, Kernel, Space
-from fuser.runtime.arrays import Description
+from fuser.runtime.homes import Description
 from fuser.runtime.layouts import Layout
 from fuser.runtime.stages import show_stages
 from fuser.scheduler.auto.kernels import Scheduled, schedule_automatically, schedule_by_hand

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,70 +10,125 @@ from weakref import WeakKeyDictionary
 
 from fuser.errors import InputError
 from fuser.ir.fusion import Fusion
+from fuser.ir.integers import Symbol
 from fuser.lower.context import Target
 from fuser.runtime import signature
-from fuser.runtime.arrays import HOST, Description, axis_order, is_aligned, overlaps, share_memory, to_host
-from fuser.runtime.call import Call
+from fuser.runtime.arrays import is_aligned
+from fuser.runtime.call import Call, Function
 from fuser.runtime.devices.choice import check_name, choose
-from fuser.runtime.devices.cuda import Cuda
 from fuser.runtime.devices.interface import Array, Device
+from fuser.runtime.foreign import ForeignHome, view_of
+from fuser.runtime.homes import Description, Home
+from fuser.runtime.keys import MOST_KEYS, Key, key_of, remember
+from fuser.runtime.locks import ProcessLock
+from fuser.runtime.overlap import overlapping
 from fuser.runtime.plan import Planner
-
-MOST_SIGNATURES = 1024
+from fuser.runtime.scalars import receiver
 
 Inputs = Sequence[Any] | Mapping[str, Any]
 Descriptions = tuple[Description | None, ...]
+Updates = tuple[tuple[int, int], ...]  # the slots of an input and of the output that lies exactly on it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Route:
-    """What follows from the descriptions of the inputs. `direct` says that kernels can read them as they are."""
+    """What follows from the descriptions of the inputs. Kernels run on arrays of the `working` home."""
 
     inputs: Descriptions
     outputs: tuple[Description, ...]
-    home: int
+    sizes: Mapping[Symbol, int]
+    home: Home
     device: Device
-    direct: bool
+    working: Home
+    direct: bool  # whether kernels can read the inputs as they are
 
 
 class Program:
     """A fusion as it was when compiled. Call it with the inputs in order; it compiles again only if it must."""
 
     def __init__(self, planner: Planner, device: str | Device | None) -> None:
-        self._planner, self._fusion = planner, planner.fusion
+        self._planner, self._fusion, self._named = planner, planner.fusion, device
         self._device_for = functools.cache(functools.partial(choose, device, planner.fusion))
-        self._route = functools.lru_cache(MOST_SIGNATURES)(self._find_route)
-        self._call = functools.lru_cache(MOST_SIGNATURES)(self._make_call)
+        self._route = functools.lru_cache(MOST_KEYS)(self._find_route)
+        self._call = functools.lru_cache(MOST_KEYS)(self._make_call)
+        self._warm: dict[Key, Function] = {}
 
     def __call__(self, *inputs: Any, out: Sequence[Array] | None = None) -> tuple[Array, ...]:
+        if out is not None:
+            return self._run(inputs, out)
+        function = self._warm.get(key := key_of(inputs))
+        if function is None:
+            function = self._specialised(inputs)
+            remember(self._warm, key, function)
+        return function(*inputs)  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _revived, (self._fusion, self._named)
+
+    def _specialised(self, inputs: Sequence[Any], only: bool = False) -> Function:
+        """A function for all inputs with the key of these. With `only`, it returns the first output alone."""
         arguments, route = self._accept(inputs)
-        wanted = () if out is None else signature.describe_out(self._fusion, out, route.outputs)
-        for (first, one), (second, other) in itertools.combinations(enumerate(out or ()), 2):
-            if share_memory(one, other):
-                raise InputError(f"out[{first}] and out[{second}] overlap; give each output memory of its own")
-        device = route.device
-        with device.active():
-            arguments, described = self._deliver(arguments, route)
-            if out is not None and _can_write(device, wanted, out, arguments, described):
-                call = self._call(device, described, wanted)
-                if not call.checks_indices:  # else a bad index would leave `out` half written
-                    call([*arguments, *out])
-                    return tuple(out)
-            results = [_allocate(device, output) for output in route.outputs]
-            self._call(device, described, route.outputs)([*arguments, *results])
-            if out is None:
-                return tuple(_move(result, route.home) for result in results)
-            for array, found, result in zip(out, wanted, results, strict=True):
-                array[...] = _move(result, found.home)
-            return tuple(out)
+        bound = signature.bound_slots(self._fusion)
+        given = dict(zip((slot for slot in range(len(arguments)) if slot not in bound), inputs, strict=True))
+        tensors = list(self._fusion.inputs.values())
+        plain = all(tensors[slot].is_scalar or value is arguments[slot] for slot, value in given.items())
+        # The key of a NumPy array lacks its alignment, which only the cpu device can do without.
+        keyed = route.home.gpu is not None or route.device.architecture.startswith("cpu")
+        if not (route.direct and plain and keyed and route.working == route.home):
+            return (lambda *inputs: self._run(inputs, None)[0]) if only else lambda *inputs: self._run(inputs, None)
+        with route.device.active():
+            call = self._call(route, route.inputs, route.outputs, ())
+        assert call is not None
+        receivers = {s: receiver(tensors[s], type(value)) for s, value in given.items() if tensors[s].is_scalar}
+        function = call.shortcut(receivers, {slot: arguments[slot] for slot in bound}, route.outputs)(only)
+        if (precondition := getattr(self._fusion, "precondition", None)) is None:
+            return function
+        return lambda *inputs: precondition(inputs) or function(*inputs)
 
     def _prepare(self, inputs: Sequence[Any]) -> tuple[Device, Call, list[Any]]:
         """Compile for these inputs. Return the device, the call, and its arguments with room for the outputs."""
         arguments, route = self._accept(inputs)
+        if isinstance(route.home, ForeignHome):
+            return self._prepare(_views(route.home, inputs))
         with route.device.active():
-            arguments, described = self._deliver(arguments, route)
-            call = self._call(route.device, described, route.outputs)
-            return route.device, call, arguments + [_allocate(route.device, output) for output in route.outputs]
+            return route.device, *self._ready(route, *self._deliver(arguments, route))
+
+    def _run(self, inputs: Sequence[Any], out: Sequence[Array] | None) -> tuple[Array, ...]:
+        """The long way, which takes anything."""
+        arguments, route = self._accept(inputs)
+        wanted = () if out is None else signature.describe_out(self._fusion, out, route.outputs)
+        home = wanted[0].home if wanted else route.home
+        if isinstance(home, ForeignHome):
+            foreign = [array for array in (*inputs, *(out or ())) if type(array) is home.library]
+            with home.working(foreign):
+                results = self._run(_views(home, inputs), out and _views(home, out))
+                return tuple(out or (home.adopt(result, foreign[0]) for result in results))
+        with route.device.active():
+            if out is not None:
+                self._run_into(arguments, route, out, wanted)
+                return tuple(out)
+            call, ready = self._ready(route, *self._deliver(arguments, route))
+            call(ready)
+            return tuple(_move(result, route.working, home) for result in ready[len(arguments) :])
+
+    def _run_into(
+        self, arguments: list[Any], route: _Route, out: Sequence[Array], wanted: tuple[Description, ...]
+    ) -> None:
+        home, count = wanted[0].home, len(arguments)
+        arguments, described = self._deliver(arguments, route)
+        updates = _updates([*arguments, *out], described + wanted, count)
+        call = None
+        if updates is not None and _is_within(home, route.working) and all(map(is_aligned, wanted)):
+            call = self._call(route, described, wanted, updates)
+        if call is not None and not call.checks_indices:  # else a bad index would leave `out` half written
+            call([*arguments, *out])
+            for array in out:
+                home.note_written(array)
+        else:
+            call, ready = self._ready(route, arguments, described)
+            call(ready)
+            for array, result in zip(out, ready[count:], strict=True):
+                home.assign(array, _move(result, route.working, home))
 
     def _accept(self, inputs: Sequence[Any]) -> tuple[list[Any], _Route]:
         arguments = signature.as_arguments(self._fusion, inputs)
@@ -84,26 +138,45 @@ class Program:
         if route.direct:
             return arguments, route.inputs
         moved = [
-            route.device.receive(argument if is_aligned(found) else argument.copy()) if found else argument
+            _move(argument if is_aligned(found) else route.home.copy(argument), route.home, route.working)
+            if found
+            else argument
             for argument, found in zip(arguments, route.inputs, strict=True)
         ]
         return moved, signature.describe_inputs(self._fusion, moved)
 
-    def _find_route(self, inputs: Descriptions) -> _Route:
-        home = signature.home_of(self._fusion, inputs)
-        outputs = signature.fresh_outputs(self._fusion, inputs, signature.read_sizes(self._fusion, inputs), home)
-        device = self._device_for(None if home == HOST else home)
-        return _Route(inputs, outputs, home, device, all(_is_usable(device, found) for found in inputs if found))
+    def _ready(self, route: _Route, arguments: list[Any], described: Descriptions) -> tuple[Call, list[Any]]:
+        call = self._call(route, described, route.outputs, ())
+        assert call is not None
+        return call, arguments + [route.working.maker(output)() for output in route.outputs]
 
-    def _make_call(self, device: Device, inputs: Descriptions, outputs: tuple[Description, ...]) -> Call:
-        values = self._planner.values(signature.read_sizes(self._fusion, inputs), inputs + outputs)
-        return Call(self._planner, self._planner.plan(values, Target.named(device.architecture)), values, device)
+    def _find_route(self, inputs: Descriptions) -> _Route:
+        home, sizes = signature.home_of(self._fusion, inputs), signature.read_sizes(self._fusion, inputs)
+        device = self._device_for(home.gpu)
+        working = device.home_for(home)
+        direct = _is_within(home, working) and all(is_aligned(found) for found in inputs if found)
+        direct = direct and not isinstance(home, ForeignHome)
+        outputs = signature.fresh_outputs(self._fusion, inputs, sizes, home)
+        return _Route(inputs, outputs, sizes, home, device, working, direct)
+
+    def _make_call(
+        self, route: _Route, inputs: Descriptions, outputs: tuple[Description, ...], updates: Updates
+    ) -> Call | None:
+        """None if the kernels cannot make these updates in place."""
+        if updates:
+            return None
+        target = Target.named(route.device.architecture)
+        if target.is_cpu:  # its loads take any address, so one kernel serves them all
+            inputs = tuple(found and found._replace(misalignment=0) for found in inputs)
+        values = self._planner.values(route.sizes, inputs + outputs)
+        steps = self._planner.plan(values, target).steps
+        return Call(self._planner, steps, values, route.device, route.working)
 
 
 def compile(fusion: Fusion, inputs: Inputs, *, device: str | None = None) -> Program:
     """Compile the fusion for inputs like these. Later changes to the fusion do not reach the program."""
     arguments = signature.in_order(fusion, inputs)
-    program = _program(fusion, device)
+    program = program_of(fusion, device)
     program._prepare(arguments)
     return program
 
@@ -113,50 +186,59 @@ def run(
 ) -> tuple[Array, ...]:
     """Run the fusion on its inputs, given in order or by name, and return its outputs."""
     arguments = signature.in_order(fusion, inputs)
-    return _program(fusion, device)(*arguments, out=out)
+    return program_of(fusion, device)(*arguments, out=out)
 
 
+_lock = ProcessLock()
 _compiled: WeakKeyDictionary[Fusion, tuple[int, Planner, dict[str | None, Program]]] = WeakKeyDictionary()
 
 
 def planner_of(fusion: Fusion) -> Planner:
     """The planner for the fusion as it is now."""
-    if fusion not in _compiled or _compiled[fusion][0] != fusion.version:
-        _compiled[fusion] = fusion.version, Planner(fusion.copy()), {}
-    return _compiled[fusion][1]
+    return _entry(fusion)[1]
 
 
-def _program(fusion: Fusion, device: str | None) -> Program:
+def program_of(fusion: Fusion, device: str | None) -> Program:
     check_name(device)
-    planner, programs = planner_of(fusion), _compiled[fusion][2]
-    if device not in programs:
-        programs[device] = Program(planner, device)
-    return programs[device]
+    _, planner, programs = _entry(fusion)
+    return programs.get(device) or programs.setdefault(device, Program(planner, device))
 
 
-def _is_usable(device: Device, array: Description) -> bool:
-    return array.home == (device.index if isinstance(device, Cuda) else HOST) and is_aligned(array)
+def _entry(fusion: Fusion) -> tuple[int, Planner, dict[str | None, Program]]:
+    if (entry := _compiled.get(fusion)) is None or entry[0] != fusion.version:
+        with _lock():
+            if (entry := _compiled.get(fusion)) is None or entry[0] != fusion.version:
+                entry = _compiled[fusion] = fusion.version, Planner(fusion.copy()), {}
+    return entry
 
 
-def _can_write(
-    device: Device, wanted: Sequence[Description], out: Sequence[Array], inputs: Sequence[Any], described: Descriptions
-) -> bool:
-    """Whether kernels can store straight into `out`: never over an input, which others may still have to read."""
-    arrays = [argument for argument, found in zip(inputs, described, strict=True) if found]
-    usable = all(_is_usable(device, found) for found in wanted)
-    return usable and not any(itertools.starmap(overlaps, itertools.product(out, arrays)))
+def _revived(fusion: Fusion, device: str | Device | None) -> Program:
+    return Program(Planner(fusion), device)
 
 
-def _allocate(device: Device, output: Description) -> Array:
-    order = axis_order(output.shape, output.strides)
-    array = device.empty(tuple(output.shape[axis] for axis in order), output.dtype)
-    return array if order == tuple(sorted(order)) else array.transpose(sorted(order, key=order.__getitem__))
+def _views(home: ForeignHome, values: Sequence[Any]) -> list[Any]:
+    return [view_of(value, "an array") if type(value) is home.library else value for value in values]
 
 
-def _move(array: Array, home: int) -> Array:
-    if home == HOST:
-        return to_host(array)
-    if getattr(array.device, "id", HOST) == home:
-        return array
-    with (gpu := Cuda(home)).active():
-        return gpu.receive(array)
+def _updates(arrays: Sequence[Any], described: Descriptions, count: int) -> Updates | None:
+    """The outputs that lie exactly on inputs, or None if any overlaps one otherwise. The first `count` are inputs."""
+    gpu = described[-1] and described[-1].home.gpu
+    slots = [slot for slot, found in enumerate(described) if found and found.home.gpu == gpu]
+    placed = [(found.home.address(arrays[slot]), found) for slot in slots if (found := described[slot])]
+    pairs = list(overlapping(placed, sum(slot < count for slot in slots)))
+    for first, second in pairs:
+        if slots[first] >= count:
+            raise InputError(
+                f"out[{slots[first] - count}] and out[{slots[second] - count}] overlap; "
+                "give each output memory of its own"
+            )
+    exact = all(placed[first] == placed[second] for first, second in pairs)
+    return tuple((slots[first], slots[second]) for first, second in pairs) if exact else None
+
+
+def _is_within(home: Home, working: Home) -> bool:
+    return home.library is working.library and home.gpu == working.gpu
+
+
+def _move(array: Array, source: Home, target: Home) -> Array:
+    return array if _is_within(source, target) else target.from_host(source.to_host(array))

@@ -10,9 +10,11 @@ import numpy as np
 from fuser.errors import DefinitionError, InputError
 from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Symbol, Values, symbols
-from fuser.ir.tensor import TensorView
-from fuser.runtime.arrays import HOST, Description, axis_order, dense, describe, is_array, overlaps_itself
-from fuser.runtime.devices.cuda import Cuda
+from fuser.runtime.arrays import dense, describe, is_array
+from fuser.runtime.foreign import ForeignHome
+from fuser.runtime.homes import HOST, Description, Home, axis_order
+from fuser.runtime.overlap import overlaps_itself
+from fuser.runtime.scalars import as_scalar
 
 
 class BoundFusion(Fusion):
@@ -22,7 +24,7 @@ class BoundFusion(Fusion):
         super().__init__()
         self.bound: dict[str, np.ndarray[Any, Any]] = {}
         self.precondition: Callable[[Sequence[Any]], None] | None = None
-        self._on_gpus: dict[tuple[str, int], Any] = {}
+        self._placed: dict[tuple[str, Home], Any] = {}
 
     def complete(self, inputs: Sequence[Any]) -> Sequence[Any]:
         """The caller's arguments, and the bound arrays in the same place as those."""
@@ -30,14 +32,17 @@ class BoundFusion(Fusion):
             self.precondition(inputs)
         if not self.bound:
             return inputs
-        home, given = next((describe(one, "an input").home for one in inputs if is_array(one)), HOST), iter(inputs)
-        return [self._placed(name, home) if name in self.bound else next(given) for name in self.inputs]
+        homes = (describe(one, "an input").home for one in inputs if is_array(one))
+        home, given = next(homes, HOST), iter(inputs)
+        home = HOST if isinstance(home, ForeignHome) else home  # these are placed when it is run on views
+        for name, array in self.bound.items():
+            if (name, home) not in self._placed:
+                self._placed[name, home] = home.from_host(array)
+        return [self._placed[name, home] if name in self.bound else next(given) for name in self.inputs]
 
-    def _placed(self, name: str, home: int) -> Any:
-        if home != HOST and (name, home) not in self._on_gpus:
-            with (gpu := Cuda(home)).active():
-                self._on_gpus[name, home] = gpu.receive(self.bound[name])
-        return self._on_gpus.get((name, home), self.bound[name])
+
+def bound_slots(fusion: Fusion) -> set[int]:
+    return {slot for slot, name in enumerate(fusion.inputs) if name in getattr(fusion, "bound", ())}
 
 
 def _names(fusion: Fusion) -> list[str]:
@@ -68,7 +73,7 @@ def as_arguments(fusion: Fusion, inputs: Sequence[Any]) -> list[Any]:
     if isinstance(fusion, BoundFusion):
         inputs = fusion.complete(inputs)
     return [
-        _as_scalar(tensor, value) if tensor.is_scalar else np.asarray(value) if isinstance(value, np.generic) else value
+        as_scalar(tensor, value) if tensor.is_scalar else np.asarray(value) if isinstance(value, np.generic) else value
         for tensor, value in zip(fusion.inputs.values(), inputs, strict=True)
     ]
 
@@ -81,25 +86,13 @@ def describe_inputs(fusion: Fusion, arguments: Sequence[Any]) -> tuple[Descripti
     )
 
 
-def _as_scalar(tensor: TensorView, value: Any) -> Any:
-    """The argument in the scalar's dtype. It may round, but never wraps or loses a fraction."""
-    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 and not hasattr(value, "mask"):
-        value = value.item()
-    accepted = {"b": bool, "f": int | float}.get(tensor.dtype.kind, int)
-    if not isinstance(value, accepted):
-        raise InputError(f"scalar {tensor.mention} is {tensor.dtype}; pass such a number, not {type(value).__name__}")
-    try:
-        with np.errstate(over="ignore"):
-            return tensor.dtype.type(value)
-    except OverflowError:
-        raise InputError(f"{value} does not fit scalar {tensor.mention}, a {tensor.dtype}; use a wider dtype") from None
-
-
-def home_of(fusion: Fusion, inputs: Sequence[Description | None]) -> int:
-    homes = {found.home: tensor for tensor, found in zip(fusion.inputs.values(), inputs, strict=True) if found}
+def home_of(fusion: Fusion, inputs: Sequence[Description | None]) -> Home:
+    bound = bound_slots(fusion)
+    given = (pair for slot, pair in enumerate(zip(fusion.inputs.values(), inputs, strict=True)) if slot not in bound)
+    homes = {found.home: tensor for tensor, found in given if found}
     if len(homes) > 1:
-        places = " and ".join(f"{tensor.mention} is {_where(home)}" for home, tensor in homes.items())
-        raise InputError(f"{places}; move all the arrays to one place")
+        places = " and ".join(f"{tensor.mention} is {home}" for home, tensor in homes.items())
+        raise InputError(f"{places}; move all the arrays to one place, in one library")
     return next(iter(homes), HOST)
 
 
@@ -138,7 +131,7 @@ def read_sizes(fusion: Fusion, inputs: Sequence[Description | None]) -> dict[Sym
 
 
 def fresh_outputs(
-    fusion: Fusion, inputs: Sequence[Description | None], sizes: Mapping[Symbol, int], home: int
+    fusion: Fusion, inputs: Sequence[Description | None], sizes: Mapping[Symbol, int], home: Home
 ) -> tuple[Description, ...]:
     """Row-major arrays, unless the schedule is automatic and all inputs of an output's shape lie in another order."""
     values = Values(sizes)
@@ -156,18 +149,16 @@ def describe_out(fusion: Fusion, out: Any, expected: Sequence[Description]) -> t
         names = [tensor.name for tensor in fusion.outputs]
         raise InputError(f"out must be a list with one array for each output; pass {len(names)}, for {names}")
     described = []
+    home = expected[0].home if any(not fusion.inputs[name].is_scalar for name in _names(fusion)) else None
     for place, (tensor, array, wanted) in enumerate(zip(fusion.outputs, out, expected, strict=True)):
         role = f"out[{place}], for {tensor.mention},"
         found = describe(array, role)
         if (found.dtype, found.shape) != (wanted.dtype, wanted.shape):
             raise InputError(f"{role} is {found.dtype} {found.shape}; pass {wanted.dtype} {wanted.shape}")
-        if found.home != wanted.home and any(not tensor.is_scalar for tensor in fusion.inputs.values()):
-            raise InputError(f"{role} is {_where(found.home)}; pass one that is {_where(wanted.home)}, like the inputs")
-        if (found.home == HOST and not array.flags.writeable) or overlaps_itself(found):
+        home = home or found.home
+        if found.home != home:
+            raise InputError(f"{role} is {found.home}; pass one that is {home}, like the others")
+        if not home.is_writable(array) or overlaps_itself(found):
             raise InputError(f"{role} is read-only or repeats its elements; pass an array that can be written")
         described.append(found)
     return tuple(described)
-
-
-def _where(home: int) -> str:
-    return "a NumPy array" if home == HOST else f"a CuPy array on GPU {home}"

@@ -88,6 +88,7 @@ def install(monkeypatch, *, capabilities=("90", "80"), largest_allocation=2**30)
         setattr(cupy, public.__name__, public)
     cupy.cuda = SimpleNamespace(
         Device=Device,
+        get_current_stream=lambda: SimpleNamespace(ptr=0, is_capturing=lambda: False),
         driver=SimpleNamespace(CUDADriverError=CUDADriverError),
         memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
         runtime=SimpleNamespace(CUDARuntimeError=CUDARuntimeError, getDevice=_current, getDeviceCount=_count),
@@ -329,7 +330,7 @@ class RawKernel:
             raise CUDADriverError("CUDA_ERROR_INVALID_VALUE: more shared memory than the GPU has")
         self._shared_limit = size
 
-    def __call__(self, grid, block, args, *, shared_mem=0):
+    def __call__(self, grid, block, args, *, shared_mem=0, stream=None):
         if _current() != self._gpu:
             raise CUDADriverError(
                 "CUDA_ERROR_FILE_NOT_FOUND: the cubin was loaded on another GPU, and its file is gone"

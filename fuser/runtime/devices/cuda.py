@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import hashlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fuser.codegen.code import Code
 from fuser.errors import DeviceError
-from fuser.runtime.devices.interface import Array, Dim3, Launcher
+from fuser.runtime.devices.interface import Dim3, Launch, Launcher
 from fuser.runtime.devices.nvrtc import INSTALL_CUDA_EXTRA, compile_cubin
+from fuser.runtime.homes import CuPyHome, Home
 
 _SHARED_BYTES_WITHOUT_OPT_IN = 48 * 1024
 _MOST_BLOCKS_ALONG_X = 2**31 - 1
 _OR_EMULATE = 'or pass device="emulator" to run the same kernels on the CPU'
+
+
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except Exception as error:  # a broken installation can raise anything
+        raise DeviceError(
+            f'device "cuda" needs CuPy, which did not import ({error}); {INSTALL_CUDA_EXTRA}, {_OR_EMULATE}'
+        ) from error
+    return cupy
 
 
 def gpu_available() -> bool:
@@ -34,12 +43,7 @@ class Cuda:
     """One GPU: by default, CuPy's current one. Within `active()`, CUDA's failures are raised as `DeviceError`."""
 
     def __init__(self, index: int | None = None) -> None:
-        try:
-            import cupy
-        except Exception as error:  # a broken installation can raise anything
-            raise DeviceError(
-                f'device "cuda" needs CuPy, which did not import ({error}); {INSTALL_CUDA_EXTRA}, {_OR_EMULATE}'
-            ) from error
+        cupy = import_cupy()
         try:
             count = cupy.cuda.runtime.getDeviceCount()
             self._gpu = cupy.cuda.Device(index)
@@ -51,7 +55,8 @@ class Cuda:
         if not 0 <= self.index < count:
             raise DeviceError(f"there is no GPU {self.index}; CUDA sees {count}, numbered from 0")
         self._cupy = cupy
-        self._failures: tuple[type[Exception], ...] = (
+        self._current: Callable[[], int] = cupy.cuda.runtime.getDevice
+        self.failures: tuple[type[Exception], ...] = (
             cupy.cuda.driver.CUDADriverError,
             cupy.cuda.runtime.CUDARuntimeError,
             cupy.cuda.memory.OutOfMemoryError,
@@ -78,32 +83,28 @@ class Cuda:
     def __enter__(self) -> None:
         try:
             self._gpu.__enter__()
-        except self._failures as error:
+        except self.failures as error:
             raise DeviceError(f"GPU {self.index} cannot be used: {error}") from error
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._gpu.__exit__()
-        if isinstance(error, self._failures):
-            cure = "; free some arrays, or pass smaller ones" if isinstance(error, MemoryError) else ""
-            raise DeviceError(f"GPU {self.index} failed: {error}{cure}") from error
+        if isinstance(error, self.failures):
+            raise self.explained(error) from error
 
-    def receive(self, array: Array) -> Array:
-        if not isinstance(array, np.ndarray):
-            if array.device.id == self.index:
-                return array
-            # Through the host, since CuPy's copy between GPUs does not wait for the stream that fills the source.
-            with array.device:
-                array = array.get()
-        if array.ndim == 0:
-            # CuPy uploads a 0-d array by filling one with its value, which turns -0.0 into 0.0.
-            return self._cupy.asarray(array.reshape(1)).reshape(())
-        return self._cupy.asarray(array)
+    def explained(self, error: BaseException) -> DeviceError:
+        cure = "; free some arrays, or pass smaller ones" if isinstance(error, MemoryError) else ""
+        return DeviceError(f"GPU {self.index} failed: {error}{cure}")
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        return self._cupy.empty(shape, dtype)
+    def is_current(self) -> bool:
+        return self._current() == self.index
 
-    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        return self._cupy.zeros(shape, dtype)
+    def home_for(self, home: Home) -> Home:
+        return home if home.gpu == self.index else CuPyHome(import_cupy(), self.index)
+
+    def bind(self, launcher: Launcher, grid: Dim3, block: Dim3, sizes: Sequence[Any], home: Home) -> Launch:
+        launch: Callable[..., object] = launcher
+        stream = home.stream
+        return lambda *arguments: launch(grid, block, arguments, stream())
 
     def synchronize(self) -> None:
         self._gpu.synchronize()
@@ -112,14 +113,14 @@ class Cuda:
         with self.active():
             kernel = self._raw_kernel(code)
         name, shared_bytes = code.name, code.shared_bytes
-        failures: tuple[type[Exception], ...] = (*self._failures, OverflowError)
+        failures: tuple[type[Exception], ...] = (*self.failures, OverflowError)
 
-        def launch(grid: Dim3, block: Dim3, arguments: Sequence[Any]) -> None:
+        def launch(grid: Dim3, block: Dim3, arguments: Sequence[Any], stream: Any = None) -> None:
             # The driver would never see these: CuPy turns 0 into 1, and keeps only the low 32 bits of x.
             if 0 in grid or 0 in block or grid[0] > _MOST_BLOCKS_ALONG_X:
                 raise DeviceError(f"{name} did not launch with grid {grid} and block {block}: a size is out of range")
             try:
-                kernel(grid, block, arguments, shared_mem=shared_bytes)
+                kernel(grid, block, arguments, shared_mem=shared_bytes, stream=stream)
             except failures as error:
                 raise DeviceError(f"{name} did not launch with grid {grid} and block {block}: {error}") from error
 

@@ -6,15 +6,15 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-import numpy as np
-
 from fuser.codegen.code import Code
+from fuser.runtime.homes import Array as Array
+from fuser.runtime.homes import Home
 
-Array = Any  # a NumPy or a CuPy array
 Dim3 = tuple[int, int, int]
 
 # Takes the grid, the block, and per parameter an array of this device or a NumPy scalar of the parameter's dtype.
 Launcher = Callable[[Dim3, Dim3, Sequence[Any]], object]
+Launch = Callable[..., object]  # takes those arguments alone
 
 
 class Device(Hashable, Protocol):
@@ -25,14 +25,11 @@ class Device(Hashable, Protocol):
     def active(self) -> AbstractContextManager[object]:
         """The context in which to call the methods below."""
 
-    def receive(self, array: Array) -> Array:
-        """The array itself if it lives on this device, else a copy that does."""
+    def home_for(self, home: Home) -> Home:
+        """Whose arrays the kernels run on, when the caller's are these."""
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        """A new C-contiguous array whose address is a multiple of 16."""
-
-    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        """As `empty`, filled with zeros."""
+    def bind(self, launcher: Launcher, grid: Dim3, block: Dim3, sizes: Sequence[Any], home: Home) -> Launch:
+        """The quickest way to make this launch. The `sizes` will be its last arguments."""
 
     def load(self, code: Code) -> Launcher:
         """Compile a kernel. The caller keeps the result for reuse."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import math
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -14,15 +13,10 @@ from typing import Any
 import numpy as np
 
 from fuser.codegen.code import Code
-from fuser.runtime.arrays import address, to_host
 from fuser.runtime.devices.cpu import pool
 from fuser.runtime.devices.cpu.compiler import Library, compile_object
-from fuser.runtime.devices.interface import Array, Dim3, Launcher
-
-# Large arrays start on a page, so vectors never straddle lines. It also puts stores just behind the loads from NumPy's
-# own large arrays, modulo 4 KiB: just ahead of them, each would stall the next load.
-_PAGE_BYTES = 4096
-_LEAST_ALIGNED_BYTES = 64 << 10
+from fuser.runtime.devices.interface import Dim3, Launch, Launcher
+from fuser.runtime.homes import HOST, Home
 
 _NO_CONTEXT = contextlib.nullcontext()
 _METH_FASTCALL = 0x80
@@ -44,18 +38,13 @@ class Cpu:
     def active(self) -> AbstractContextManager[object]:
         return _NO_CONTEXT
 
-    def receive(self, array: Array) -> Array:
-        return to_host(array)
+    def home_for(self, home: Home) -> Home:
+        return home if home.gpu is None else HOST
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        size = math.prod(shape) * dtype.itemsize
-        if size < _LEAST_ALIGNED_BYTES:
-            return np.empty(shape, dtype)
-        memory = np.empty(size + _PAGE_BYTES, np.uint8)
-        return np.ndarray(shape, dtype, memory, -address(memory) % _PAGE_BYTES)
-
-    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        return np.zeros(shape, dtype)
+    def bind(self, launcher: Launcher, grid: Dim3, block: Dim3, sizes: Sequence[Any], home: Home) -> Launch:
+        if sizes[-1] < pool.LEAST_WORK:
+            return launcher.inline  # type: ignore[attr-defined, no-any-return]
+        return lambda *arguments: launcher(grid, block, arguments)
 
     def load(self, code: Code) -> Launcher:
         return launcher_of(code.name, compile_object(code.source))

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fuser.codegen.code import Code
 from fuser.errors import DeviceError, FuserError, KernelFault
@@ -19,7 +18,8 @@ from fuser.runtime.devices.emulator.counts import Counts
 from fuser.runtime.devices.emulator.faults import Scene, describe
 from fuser.runtime.devices.emulator.library import Library
 from fuser.runtime.devices.emulator.toolchain import find_toolchain
-from fuser.runtime.devices.interface import Array, Dim3
+from fuser.runtime.devices.interface import Array, Dim3, Launch, Launcher
+from fuser.runtime.homes import Description, Home
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
@@ -38,23 +38,26 @@ class Emulator:
     def active(self) -> AbstractContextManager[object]:
         return contextlib.nullcontext()
 
-    def receive(self, array: Array) -> Array:
-        return array if isinstance(array, np.ndarray) else array.get()
+    def home_for(self, home: Home) -> Home:
+        return _PoisonedHome()
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        # All ones is NaN in every float type, so an element that no thread writes stands out.
-        return _filled(shape, dtype, 0xFF)
-
-    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        return _filled(shape, dtype, 0)
+    def bind(self, launcher: Launcher, grid: Dim3, block: Dim3, sizes: Sequence[Any], home: Home) -> Launch:
+        return lambda *arguments: launcher(grid, block, arguments)
 
     def load(self, code: Code) -> EmulatedKernel:
         return EmulatedKernel(code, self.counting)
 
 
-def _filled(shape: tuple[int, ...], dtype: np.dtype[Any], byte: int) -> NDArray[Any]:
-    memory = np.full(math.prod(shape) * np.dtype(dtype).itemsize + 16, byte, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 16)
+class _PoisonedHome(Home):
+    """All ones is NaN in every float type, so an element that no thread writes stands out."""
+
+    def maker(self, like: Description) -> Callable[[], Array]:
+        def poisoned() -> Array:
+            memory = np.full(math.prod(like.shape) * like.dtype.itemsize + 16, 0xFF, np.uint8)
+            strides = None if 0 in like.shape else like.strides
+            return np.ndarray(like.shape, like.dtype, memory, -memory.ctypes.data % 16, strides)
+
+        return poisoned
 
 
 class EmulatedKernel:

@@ -1,0 +1,113 @@
+"""Arrays of any other library, by DLPack or the CUDA Array Interface. They are run as NumPy's or CuPy's views."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fuser.errors import InputError
+from fuser.runtime.devices.cuda import import_cupy
+from fuser.runtime.devices.interface import Array
+from fuser.runtime.homes import Description, Home, HostArray
+
+_DLPACK_HOST, _DLPACK_CUDA = (1, 3), (2, 13)  # plain and pinned memory; device and managed memory
+
+
+def is_foreign(value: Any) -> bool:
+    kind = type(value)
+    offers = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
+    return offers and not issubclass(kind, np.generic)
+
+
+class ForeignHome(Home):
+    """`library` is the arrays' type."""
+
+    def __str__(self) -> str:
+        return f"a {self.library.__module__}.{self.library.__name__}{'' if self.gpu is None else f' on GPU {self.gpu}'}"
+
+    def is_writable(self, array: Array) -> bool:
+        if (interface := _interface(array)) is not None:
+            return not interface["data"][1]
+        # CuPy has no read-only arrays, so it cannot say that one which came by DLPack is.
+        return self.gpu is None and bool(view_of(array, "out").flags.writeable)
+
+    def to_host(self, array: Array) -> HostArray:
+        with self.working([array]):
+            view = view_of(array, "an array")
+            return np.asarray(view if self.gpu is None else view.get())
+
+    @contextlib.contextmanager
+    def working(self, arrays: Sequence[Array]) -> Iterator[None]:
+        """Work on the stream that the first array names, after those that the others name and before them again."""
+        if self.gpu is None:
+            yield
+            return
+        cuda = import_cupy().cuda
+        named = dict.fromkeys((_interface(array) or {}).get("stream") for array in arrays)
+        with cuda.Device(self.gpu):
+            streams = [cuda.Stream.from_external(_Stream(handle)) for handle in named if handle]
+            first, *others = streams or [cuda.get_current_stream()]
+            with first:
+                for other in others:
+                    first.wait_event(other.record())
+                yield
+                for other in others:
+                    other.wait_event(first.record())
+
+    def adopt(self, result: Array, like: Array) -> Array:
+        """A new NumPy or CuPy array as one of this library's, where it offers a way."""
+        if hasattr(like, "__array_namespace__"):
+            namespace = like.__array_namespace__()
+            exportable = self.gpu is not None or result.dtype.isbuiltin == 1  # NumPy does not export bfloat16
+            return namespace.from_dlpack(result) if exportable else namespace.asarray(result)
+        if hasattr(like, "__cuda_ndarray__"):
+            return sys.modules["numba.cuda"].as_cuda_array(result, sync=False)
+        return result
+
+    def describe(self, array: Array, role: str) -> Description:
+        raise NotImplementedError("its view is described")
+
+
+class _Stream:
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def view_of(array: Array, role: str) -> Array:
+    """The same memory as a NumPy or CuPy array."""
+    try:
+        place = array.__dlpack_device__()[0] if hasattr(array, "__dlpack_device__") else None
+        if place in _DLPACK_HOST:
+            extended = isinstance(dtype := getattr(array, "dtype", None), np.dtype) and dtype.isbuiltin == 2
+            return np.asarray(array) if extended else np.from_dlpack(array)
+        if (interface := _interface(array)) is not None:
+            if interface.get("mask") is not None:
+                raise ValueError("it has a mask")
+            # Given the stream, CuPy would make the host wait for it.
+            unordered = SimpleNamespace(__cuda_array_interface__={**interface, "stream": None}, owner=array)
+            cupy = import_cupy()
+            address = interface["data"][0]
+            with cupy.cuda.Device(cupy.cuda.runtime.pointerGetAttributes(address).device if address else None):
+                return cupy.asarray(unordered)
+        if place in _DLPACK_CUDA:
+            cupy = import_cupy()
+            with cupy.cuda.Device(array.__dlpack_device__()[1]):
+                return cupy.from_dlpack(array)
+        raise ValueError("it is on neither the CPU nor an NVIDIA GPU")
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{role}, a {type(array).__name__}, does not lend its memory ({error}); convert it to a NumPy or CuPy array"
+        ) from error
+
+
+def _interface(array: Array) -> dict[str, Any] | None:
+    """DLPack comes first, as it has bfloat16 and lets the owner order the streams."""
+    return None if hasattr(array, "__dlpack_device__") else getattr(array, "__cuda_array_interface__", None)

@@ -1,0 +1,156 @@
+"""Whose arrays a call has and where they lie: how to describe, make, copy and pass them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuser.errors import InputError
+from fuser.ir.operations import DType
+from fuser.lower.context import VECTOR_BYTES
+
+Array = Any  # of any library
+HostArray = np.ndarray[Any, Any]
+
+# Large arrays start on a page, so vectors never straddle lines. It also puts stores just behind the loads from NumPy's
+# own large arrays, modulo 4 KiB: just ahead of them, each would stall the next load.
+_PAGE_BYTES = 4096
+_LEAST_PAGED_BYTES = 64 << 10
+
+
+class Description(NamedTuple):
+    """All that a kernel may depend on. Strides are in bytes. The memory of a `lazy` array is not yet its values."""
+
+    home: Home
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    misalignment: int
+    lazy: bool = False
+
+
+def axis_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """The axes from the largest stride to the smallest. Those along which nothing moves keep their places."""
+    moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
+    ranked = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
+    return tuple(next(ranked) if axis in moving else axis for axis in range(len(shape)))
+
+
+def dense(shape: tuple[int, ...], dtype: DType, order: Sequence[int], home: Home) -> Description:
+    """A new array whose axes lie in memory in that order, outermost first."""
+    strides, step = [0] * len(shape), dtype.itemsize
+    for axis in reversed(order):
+        strides[axis], step = step, step * max(shape[axis], 1)
+    return Description(home, dtype, shape, tuple(strides), 0)
+
+
+@dataclass(frozen=True)
+class Home:
+    """NumPy's arrays, and what the others override. Methods that make arrays need `gpu` to be the current one."""
+
+    library: Any = np
+    gpu: int | None = None
+
+    def __str__(self) -> str:
+        return "a NumPy array"
+
+    def describe(self, array: Array, role: str) -> Description:
+        if type(array) is not np.ndarray and hasattr(array, "mask"):
+            raise InputError(f"{role} must be a plain array, not {type(array).__name__}; fill or drop masked elements")
+        if not array.dtype.isnative:
+            raise InputError(f'{role} has a foreign byte order; convert it with astype("{array.dtype.name}")')
+        return Description(self, array.dtype, array.shape, array.strides, self.address(array) % VECTOR_BYTES)
+
+    def address(self, array: Array) -> int:
+        pointer: int = array.__array_interface__["data"][0]
+        return pointer
+
+    def maker(self, like: Description) -> Callable[[], Array]:
+        """What makes a new array of that dense layout, at a multiple of 16 bytes."""
+        size = math.prod(like.shape) * like.dtype.itemsize
+        if size < _LEAST_PAGED_BYTES:
+            return self._permuted(like)
+
+        def paged() -> HostArray:
+            memory = np.empty(size + _PAGE_BYTES, np.uint8)
+            return np.ndarray(like.shape, like.dtype, memory, -self.address(memory) % _PAGE_BYTES, like.strides)
+
+        return paged
+
+    def zeros(self, size: int, dtype: DType) -> Array:
+        return self.library.zeros((size,), dtype)
+
+    def copy(self, array: Array) -> Array:
+        """A row-major copy."""
+        return array.copy()
+
+    def is_writable(self, array: Array) -> bool:
+        return bool(array.flags.writeable)
+
+    def assign(self, target: Array, source: Array) -> None:
+        target[...] = source
+
+    def note_written(self, array: Array) -> None:
+        """Tell the array's library that a kernel has changed it."""
+
+    def to_host(self, array: Array) -> HostArray:
+        """A view if the array is in the host's memory, else a copy."""
+        return np.asarray(array)
+
+    def from_host(self, array: HostArray) -> Array:
+        return array
+
+    def handle(self) -> Callable[[Array], Any] | None:
+        """What turns an array into a launcher's argument, unless it is one."""
+        return None
+
+    def stream(self) -> Any:
+        """The CUDA stream on which the arrays' library is working now. None is CuPy's current one."""
+
+    def lane(self) -> Hashable | None:
+        """Launches with equal lanes never overlap in time. None where nothing is known, as in a graph's capture."""
+        return None
+
+    def _permuted(self, like: Description) -> Callable[[], Array]:
+        order = axis_order(like.shape, like.strides)
+        make = functools.partial(self.library.empty, tuple(like.shape[axis] for axis in order), like.dtype)
+        back = tuple(sorted(order, key=order.__getitem__))
+        return make if back == tuple(sorted(back)) else lambda: make().transpose(back)
+
+
+HOST = Home()
+
+
+class CuPyHome(Home):
+    def __str__(self) -> str:
+        return f"a CuPy array on GPU {self.gpu}"
+
+    def address(self, array: Array) -> int:
+        pointer: int = array.data.ptr
+        return pointer
+
+    def maker(self, like: Description) -> Callable[[], Array]:
+        return self._permuted(like)
+
+    def is_writable(self, array: Array) -> bool:
+        return True
+
+    def to_host(self, array: Array) -> HostArray:
+        with array.device:
+            return np.asarray(array.get())
+
+    def from_host(self, array: HostArray) -> Array:
+        with self.library.cuda.Device(self.gpu):
+            if array.ndim == 0:  # CuPy uploads a 0-d array by filling one with its value, which turns -0.0 into 0.0
+                return self.library.asarray(array.reshape(1)).reshape(())
+            return self.library.asarray(array)
+
+    def lane(self) -> Hashable | None:
+        stream = self.library.cuda.get_current_stream()  # one handle stands for every thread's own default stream
+        return None if stream.is_capturing() else (stream.ptr, threading.get_ident())

@@ -1,0 +1,66 @@
+"""The quickest key that tells calls apart: those with equal keys are run by the same function, unchecked."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from fuser.lower.context import VECTOR_BYTES
+
+MOST_KEYS = 1024
+Key = tuple[Hashable, ...]
+Reader = Callable[[Any], Hashable]
+
+
+def key_of(arguments: Sequence[Any]) -> Key:
+    """A NumPy array's address takes longer to get than a small kernel to run, and no CPU kernel relies on it."""
+    key: Key = ()
+    for argument in arguments:
+        if type(argument) is ndarray:
+            key += (argument.shape, argument.strides, argument.dtype, argument.flags.aligned)
+        else:
+            key += (_readers[type(argument)](argument),)
+    return key
+
+
+def remember(table: dict[Key, Any], key: Key, value: Any) -> None:
+    """Unless the key says too little. Readers take no lock."""
+    if not any(part is None for part in key):
+        if len(table) >= MOST_KEYS:
+            table.clear()
+        table[key] = value
+
+
+def _of_cupy(array: Any) -> Hashable:
+    data = array.data
+    return array.shape, array.strides, array.dtype, data.ptr % VECTOR_BYTES, data.device_id
+
+
+def _of_torch(tensor: Any) -> Hashable:
+    try:
+        address = tensor.data_ptr()
+        if address < 4096 or (tensor.requires_grad and sys.modules["torch"].is_grad_enabled()):
+            return None  # the first page is where tensors without memory point
+        lazy = tensor.is_conj() or tensor.is_neg()
+        return tensor.shape, tensor.stride(), tensor.dtype, address % VECTOR_BYTES, tensor.device, lazy
+    except RuntimeError:
+        return None
+
+
+class _Readers(dict[type, Reader]):
+    def __missing__(self, kind: type) -> Reader:
+        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+        if kind is getattr(cupy, "ndarray", None):
+            self[kind] = _of_cupy
+        elif kind.__module__.startswith("torch") and torch and kind in (torch.Tensor, torch.nn.Parameter):
+            self[kind] = _of_torch
+        elif kind in (float, complex, bool) or issubclass(kind, np.bool_ | np.number):
+            self[kind] = type
+        return self.get(kind, lambda unknown: None)
+
+
+_readers = _Readers({int: lambda number: int if -(2**63) <= number < 2**63 else None})

@@ -1,0 +1,80 @@
+"""Which of a call's arrays share memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fuser.runtime.homes import Description
+
+_MOST_WORK = 100_000  # the exact question is NP-complete
+
+
+def overlaps_itself(array: Description) -> bool:
+    """Whether two elements may be one. No slice or transpose of a plain array is taken for such."""
+    reach = array.dtype.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return 0 not in array.shape
+        reach += stride * (size - 1)
+    return False
+
+
+def reach(array: Description) -> tuple[int, int]:
+    """Where its bytes begin and end, from its address."""
+    steps = [stride * (size - 1) for stride, size in zip(array.strides, array.shape, strict=True)]
+    return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0) + array.dtype.itemsize
+
+
+def overlapping(arrays: Sequence[tuple[int, Description]], written: int) -> Iterator[tuple[int, int]]:
+    """The pairs that may share a byte, of arrays given by address. In each, the second is from place `written` on."""
+    spans = []
+    for place, (address, array) in enumerate(arrays):
+        if 0 not in array.shape:
+            # Columns of one matrix all span the same bytes, but lie apart within each period.
+            spans.append((*(address + end for end in reach(array)), place))
+    period = np.gcd.reduce([_period(arrays[place][1]) for _, _, place in spans] or [0]).item()
+    for group in _touching(spans):
+        phases = [(*_phase(*arrays[place], period), place) for _, _, place in group] if period else []
+        for near in _touching(phases) if phases and all(end <= period for _, end, _ in phases) else [group]:
+            places = sorted(place for _, _, place in near)
+            for count, second in enumerate(places):
+                if second >= written:
+                    yield from ((first, second) for first in places[:count] if _share(*arrays[first], *arrays[second]))
+
+
+def _touching(spans: list[tuple[int, int, int]]) -> list[list[tuple[int, int, int]]]:
+    """The runs of two or more intervals that are connected."""
+    groups: list[list[tuple[int, int, int]]] = []
+    furthest = 0
+    for span in sorted(spans):
+        if not groups or span[0] >= furthest:
+            groups.append([])
+        groups[-1].append(span)
+        furthest = max(furthest, span[1])
+    return [group for group in groups if len(group) > 1]
+
+
+def _period(array: Description) -> int:
+    return max((abs(stride) for stride, size in zip(array.strides, array.shape, strict=True) if size > 1), default=0)
+
+
+def _phase(address: int, array: Description, period: int) -> tuple[int, int]:
+    start, end = reach(array._replace(strides=tuple(stride if stride % period else 0 for stride in array.strides)))
+    return (first := (address + start) % period), first + end - start
+
+
+def _share(address: int, array: Description, other_address: int, other: Description) -> bool:
+    try:
+        return bool(np.shares_memory(_outline(address, array), _outline(other_address, other), _MOST_WORK))
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _outline(address: int, array: Description) -> Any:
+    """A NumPy array at that address, which may be a GPU's: it is never read."""
+    layout = {"shape": array.shape, "strides": array.strides, "typestr": f"|V{array.dtype.itemsize}"}
+    return np.asarray(SimpleNamespace(__array_interface__={"version": 3, "data": (address, True), **layout}))

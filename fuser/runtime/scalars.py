@@ -1,0 +1,71 @@
+"""The numbers of a call: taken from the caller, combined on the host, and cast for the kernels."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuser.errors import InputError
+from fuser.ir.operations import DType, Elementwise
+from fuser.ir.primitives import PRIMITIVES
+from fuser.ir.tensor import TensorView
+
+
+def as_scalar(tensor: TensorView, value: Any) -> Any:
+    """The argument in the scalar's dtype. It may round, but never wraps or loses a fraction."""
+    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 and not hasattr(value, "mask"):
+        value = value.item()
+    accepted = {"b": bool, "i": int, "u": int, "c": int | float | complex}.get(tensor.dtype.kind, int | float)
+    if not isinstance(value, accepted):
+        raise InputError(f"scalar {tensor.mention} is {tensor.dtype}; pass such a number, not {type(value).__name__}")
+    try:
+        with np.errstate(over="ignore"):
+            return tensor.dtype.type(value)
+    except OverflowError:
+        raise InputError(f"{value} does not fit scalar {tensor.mention}, a {tensor.dtype}; use a wider dtype") from None
+
+
+def receiver(tensor: TensorView, kind: type) -> Callable[[Any], Any] | None:
+    """`as_scalar` for arguments of one type, unless they will do as they are. An `int` here fits an int64."""
+    if kind is tensor.dtype.type or (kind is float and tensor.dtype == np.float64):
+        return None
+    if kind is int and tensor.dtype in (np.int64, np.float64):
+        return tensor.dtype.type  # type: ignore[no-any-return]
+    return caster(np.dtype(float), tensor.dtype) if kind is float and tensor.dtype.kind == "f" else _checked(tensor)
+
+
+@functools.cache
+def caster(source: DType, target: DType) -> Callable[[Any], Any]:
+    """As `astype`, without warnings. A float64 may come as a Python float."""
+    make: Callable[[Any], Any] = target.type
+
+    def quietly(value: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return source.type(value).astype(target)
+
+    if source == target or (source.kind in "biu" and target in (np.float32, np.float64)):
+        return make
+    if (source, target) == (np.float64, np.float32):
+        return lambda value: make(value) if 1e-37 < abs(value) < 1e38 else quietly(value)
+    return quietly
+
+
+def evaluator(tensor: TensorView) -> Callable[..., Any]:
+    """The function from the values of a computed scalar's operands to its own."""
+    operation, dtype = tensor.operation, tensor.dtype
+    assert isinstance(operation, Elementwise)
+    evaluate = PRIMITIVES[operation.primitive].evaluate
+    casts = [caster(one.dtype, wanted) for one, wanted in zip(operation.operands, operation.dtypes, strict=True)]
+
+    def value(*operands: Any) -> Any:
+        result = evaluate(*[cast(operand) for cast, operand in zip(casts, operands, strict=True)])
+        return result if result.dtype == dtype else caster(result.dtype, dtype)(result)
+
+    return value
+
+
+def _checked(tensor: TensorView) -> Callable[[Any], Any]:
+    return functools.partial(as_scalar, tensor)
