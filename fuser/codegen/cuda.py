@@ -107,6 +107,7 @@ class _Printer:
                 yield f"{self._value(target)} = {self._value(value)};"
             case VectorCopy(target, source, lanes):
                 call = "load" if target.buffer.space == "local" else "store"
+                call += "" if target.buffer.dtype == source.buffer.dtype else "_rounded"
                 yield f"fuser::{call}<{lanes}>(&{self._value(target)}, &{self._value(source)});"
             case WarpReduce(target, primitive, lanes, stride):
                 ours, dtype = self._value(target), target.buffer.dtype

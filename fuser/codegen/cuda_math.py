@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuser.ir.dtypes import is_half
 from fuser.ir.operations import Constant, DType
 
 _TYPES = {
@@ -22,6 +23,8 @@ _TYPES = {
     "uint16": "unsigned short",
     "uint32": "unsigned",
     "uint64": "unsigned long long",
+    "float16": "fuser::Float16",
+    "bfloat16": "fuser::BFloat16",
     "float32": "float",
     "float64": "double",
 }
@@ -128,6 +131,8 @@ def literal(constant: Constant) -> str:
         return f"{c_type(dtype)}{{{', '.join(literal(Constant.of(part, dtype[0])) for part in value)}}}"
     if dtype.kind == "b":
         return "true" if value else "false"
+    if is_half(dtype):
+        return f"{c_type(dtype)}{{{np.frombuffer(constant.data, np.uint16)[0]:#x}}}/*{float(value)}*/"
     if dtype.name not in _SUFFIXES:
         return f"({c_type(dtype)}){value}"
     suffix = _SUFFIXES[dtype.name]
@@ -168,6 +173,8 @@ def _is_narrow(dtype: DType) -> bool:
 def _cast(text: str, source: DType, target: DType) -> str:
     if source == target:
         return text
+    if is_half(target):
+        return f"fuser::narrow<{c_type(target)}>({text if source.itemsize == 4 else f'fuser::sticky({text})'})"
     if target.kind == "b":
         return f"{text} != 0"
     # By way of int, a float that is out of a narrow range wraps on every device, as it does in NumPy.

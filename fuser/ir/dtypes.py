@@ -1,7 +1,12 @@
-"""The supported dtypes."""
+"""The supported dtypes.
+
+float16 and bfloat16, the halves, are storage types: arithmetic on them runs in float32.
+"""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,31 +14,80 @@ import numpy as np
 from fuser.errors import DefinitionError
 from fuser.ir.operations import DType
 
-BOOL, INT64, UINT64, FLOAT32, FLOAT64 = (np.dtype(name) for name in ("bool", "int64", "uint64", "float32", "float64"))
-DTYPES: tuple[DType, ...] = (
+BOOL, INT64, UINT64 = (np.dtype(name) for name in ("bool", "int64", "uint64"))
+FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
+DTYPES: tuple[DType, ...] = (  # those that a processor computes in
     BOOL,
     *(np.dtype(f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
     FLOAT32,
     FLOAT64,
 )
-_SUPPORTED = {dtype: dtype for dtype in DTYPES}
+NAMES = (*map(str, DTYPES), "float16", "bfloat16")
+_SUPPORTED = {dtype: dtype for dtype in (np.dtype(name) for name in NAMES if name != "bfloat16")}
+
+
+@functools.cache
+def bfloat16() -> DType:
+    from ml_dtypes import bfloat16  # only those who use it pay for the import
+
+    return np.dtype(bfloat16)
 
 
 def as_dtype(dtype: Any) -> DType:
     """The supported dtype that a name, a NumPy type or a NumPy dtype stands for."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        return bfloat16()
     try:
         found = None if dtype is None else np.dtype(dtype)  # NumPy would take None for float64
     except (TypeError, ValueError, SyntaxError):
         found = None
-    if found not in _SUPPORTED:
-        named = repr(dtype) if found is None else found
-        raise DefinitionError(f"the dtype {named} is not supported; use one of {', '.join(map(str, DTYPES))}")
-    return _SUPPORTED[found]
+    if found in _SUPPORTED:
+        return _SUPPORTED[found]
+    if found is not None and found.name == "bfloat16" and found.isnative:
+        return bfloat16()
+    named = repr(dtype) if found is None else found
+    raise DefinitionError(f"the dtype {named} is not supported; use one of {', '.join(NAMES)}")
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and dtype.kind not in "iu"
+
+
+def computed(dtype: DType) -> DType:
+    """The dtype that arithmetic on this one runs in. Its kind is "f" for bfloat16 too."""
+    return FLOAT32 if is_half(dtype) else dtype
+
+
+def is_inexact(dtype: DType) -> bool:
+    return dtype.kind not in "biu"
+
+
+def promoted(rule: Callable[[Sequence[Any]], Sequence[DType]], operands: Sequence[Any]) -> Sequence[DType]:
+    """What one of NumPy's rules gives, where bfloat16 promotes like float16, and with it to float32."""
+    halves = {operand for operand in operands if isinstance(operand, np.dtype) and is_half(operand)}
+    if halves <= {FLOAT16}:
+        return rule(operands)
+    instead = FLOAT16 if len(halves) == 1 else FLOAT32
+    given = [instead if isinstance(operand, np.dtype) and is_half(operand) else operand for operand in operands]
+    return [bfloat16() if dtype == FLOAT16 else dtype for dtype in rule(given)]
+
+
+def result_type(*operands: Any) -> DType:
+    """As NumPy's, of dtypes and Python numbers."""
+    return promoted(lambda given: [np.result_type(*given)], operands)[0]
 
 
 def floating(dtype: DType) -> DType:
-    """The dtype of `sin` of this one. Where NumPy's is float16, it is float32."""
-    return np.promote_types(dtype, FLOAT32)
+    """The dtype of `sin` of this one."""
+    return dtype if is_inexact(dtype) else np.promote_types(dtype, FLOAT16)
+
+
+def float_limits(dtype: DType) -> np.finfo[Any]:
+    if dtype.kind != "V":
+        return np.finfo(dtype.name)
+    from ml_dtypes import finfo
+
+    return finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:

@@ -12,10 +12,10 @@ from fuser.errors import DefinitionError
 from fuser.ir import movement
 from fuser.ir.arguments import as_size, check_same_fusion
 from fuser.ir.domain import Domain, axis_of
-from fuser.ir.dtypes import INT64, as_dtype, extremes
+from fuser.ir.dtypes import FLOAT32, INT64, as_dtype, computed, extremes, float_limits, is_half, promoted
 from fuser.ir.integers import Expr, Index
 from fuser.ir.operations import Constant, DType, Elementwise, Iota, Operand
-from fuser.ir.primitives import COMPARISONS, PRIMITIVES, Promotable
+from fuser.ir.primitives import COMPARISONS, PRIMITIVES, SELECTIONS, Promotable
 from fuser.ir.tensor import TensorView
 
 Number: TypeAlias = "bool | int | float | np.generic"
@@ -33,6 +33,12 @@ def apply(primitive: str, *operands: object, keep_weak: bool = False) -> TensorV
         if primitive in COMPARISONS:
             values = [_comparable(value, other) for value, other in zip(values, reversed(values), strict=True)]
         *dtypes, dtype = _promote(primitive, first, values)
+        if is_half(half := dtypes[-1]):
+            if primitive == "nextafter":
+                return _next_half(*(_in_half(first, value, half) for value in values), half)
+            if primitive in SELECTIONS:  # `x == 0.1` must find the element that was made from 0.1
+                values[-2:] = (_in_half(first, value, half) if _is_weak(value) else value for value in values[-2:])
+            dtypes = list(map(computed, dtypes))
         ready = [_operand(first, value, cast) for value, cast in zip(values, dtypes, strict=True)]
         if primitive == "pow" and isinstance(exponent := ready[1], Constant):
             if dtype.kind == "i" and exponent.value < 0:
@@ -43,7 +49,13 @@ def apply(primitive: str, *operands: object, keep_weak: bool = False) -> TensorV
 
 
 def cast(x: TensorView, dtype: DType) -> TensorView:
-    return _define("astype", x, [x], [x.dtype], dtype, weak=False)
+    """The same values in another dtype. A half stays unrounded."""
+    return _define("astype", x, [x], [computed(x.dtype)], dtype, weak=False)
+
+
+def rounded(x: TensorView, dtype: DType) -> TensorView:
+    """An explicit cast, which rounds to a half too."""
+    return _define("astype", x, [x], [dtype], dtype, weak=False) if is_half(dtype) else cast(x, dtype)
 
 
 def iota(like: TensorView, value: Index, shape: Sequence[Index]) -> TensorView:
@@ -157,13 +169,31 @@ def _promote(primitive: str, first: TensorView, values: Sequence[Value]) -> Sequ
         # An int that is known only at the call may not fit the other operand's dtype, so it keeps all its bits.
         given = [INT64 if k is int and not isinstance(v, int) else k for k, v in zip(given, values, strict=True)]
     try:
-        return PRIMITIVES[primitive].promote(given)
+        return promoted(PRIMITIVES[primitive].promote, given)
     except TypeError:
         kinds = " and ".join(f"a Python {kind.__name__}" if isinstance(kind, type) else str(kind) for kind in given)
         logic = "use ^ or ~ for logic, or " if primitive in ("subtract", "negative") else ""
         raise DefinitionError(
             f"{primitive} of {first.mention} is not defined for {kinds}; {logic}cast with ops.astype"
         ) from None
+
+
+def _in_half(first: TensorView, value: Value, half: DType) -> TensorView | np.generic:
+    if isinstance(value, TensorView | Expr):
+        return rounded(size_scalar(first, value) if isinstance(value, Expr) else value, half)
+    number: np.generic = constant(first, float(value), half).value
+    return number
+
+
+def _next_half(x: TensorView | np.generic, towards: TensorView | np.generic, half: DType) -> TensorView:
+    """A step of 0.6 epsilons is 0.6 to 1.2 times the gap on either side, and so rounds to the neighbour."""
+    limits = float_limits(half)
+    start, gap = apply("where", apply("equal", x, towards), towards, x), apply("subtract", towards, x)
+    start = cast(start, FLOAT32)
+    step = apply("maximum", abs(start) * (0.6 * float(limits.eps)), float(limits.smallest_subnormal))
+    moved = apply("where", apply("isinf", start), float(limits.max), start + apply("copysign", step, gap))
+    moved = apply("copysign", moved, apply("where", start == 0, gap, start))
+    return rounded(apply("where", start == towards, start, apply("where", gap != gap, gap, moved)), half)
 
 
 def _operand(first: TensorView, value: Value, dtype: DType) -> Operand:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuser.ir.dtypes import BOOL, as_dtype, floating
+from fuser.ir.dtypes import BOOL, as_dtype
 from fuser.ir.operations import DType
 
 Promotable: TypeAlias = "DType | type[int] | type[float]"  # a Python type stands for a weak number
@@ -33,8 +33,7 @@ class Primitive:
 
 def _like(ufunc: np.ufunc) -> Promotion:
     def promote(operands: Sequence[Promotable]) -> Sequence[DType]:
-        resolved = ufunc.resolve_dtypes((*operands, None))
-        return [as_dtype(floating(dtype) if dtype.kind == "f" else dtype) for dtype in resolved]
+        return [as_dtype(dtype) for dtype in ufunc.resolve_dtypes((*operands, None))]
 
     return promote
 
@@ -148,3 +147,4 @@ PRIMITIVES: dict[str, Primitive] = {
     "where": Primitive(3, _choice, lambda condition, yes, no: yes if condition else no, 1),
 }
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+SELECTIONS = (*COMPARISONS, "maximum", "minimum", "where")  # these compare or choose, and compute no new value

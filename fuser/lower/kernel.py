@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
+from fuser.ir.dtypes import FLOAT32, FLOAT64, is_half
 from fuser.ir.integers import Index, Symbol
 from fuser.ir.operations import Constant, DType
 from fuser.ir.simplify import Condition
@@ -68,7 +69,10 @@ class Store:
 
 @dataclass(frozen=True)
 class VectorCopy:
-    """Moves `lanes` adjacent elements between local and other memory, in one aligned access."""
+    """Moves `lanes` adjacent elements between local and other memory, in one aligned access.
+
+    A store of float32 to a half rounds.
+    """
 
     target: Element
     source: Element
@@ -191,7 +195,15 @@ def dtype_of(value: Value) -> DType:
 
 
 def cast(value: Value, dtype: DType) -> Value:
-    return value if dtype_of(value) == dtype else Apply("astype", (value,), dtype)
+    """Printers convert a half only to float32, and only from float32 or float64."""
+    source = dtype_of(value)
+    if source == dtype:
+        return value
+    if is_half(source) and dtype != FLOAT32:
+        value = cast(value, FLOAT32)
+    elif is_half(dtype):
+        value = cast(value, FLOAT32 if source.itemsize < 4 or source == FLOAT32 else FLOAT64)
+    return Apply("astype", (value,), dtype)
 
 
 def guarded(conditions: Iterable[Condition | bool], *body: Statement) -> Block:

@@ -13,6 +13,7 @@ from fuser.ir.domain import BLOCKS, LAUNCHED, THREADS, Domain, IterDomain, Merge
 from fuser.ir.fusion import Fusion
 from fuser.ir.operations import Reduction
 from fuser.ir.tensor import TensorView
+from fuser.lower.halves import hold_unrounded
 from fuser.lower.specialize import SizeForms
 
 GRID = (*BLOCKS, "cores")
@@ -36,6 +37,7 @@ class Prepared:
 
 
 def prepare(fusion: Fusion, forms: SizeForms) -> Prepared:
+    hold_unrounded(fusion)
     prepared = Prepared(fusion, _unite_loops(fusion), set(), {}, set())
     for tensor in fusion.tensors:
         _strip(tensor, forms, prepared)

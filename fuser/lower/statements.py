@@ -132,7 +132,8 @@ class Writer:
         if computation.stores_output:
             logical = walk.of(tensor.domain.visible)
             facts = tuple(guard for guard in walk.guards if isinstance(guard, Condition))
-            stores = (Store(self._reader.element(output, logical, facts), value) for output in self._outputs[tensor])
+            targets = (self._reader.element(output, logical, facts) for output in self._outputs[tensor])
+            stores = (Store(target, cast(value, target.buffer.dtype)) for target in targets)
             body += guarded([c for c in launch.first_along(idle) if c not in guards], *stores)
         return guarded(guards, *body)
 

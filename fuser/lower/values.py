@@ -60,7 +60,10 @@ class Reader:
                 return (), IndexValue(substitute(self._forms(value), known, walk.facts), tensor.dtype)
             case Elementwise(primitive, given, dtypes):
                 values = (self.operand(computation, slot, root, walk, walk.facts) for slot in range(len(given)))
-                return (), Apply(primitive, tuple(map(self._cast, values, dtypes)), tensor.dtype)
+                ready = tuple(map(self._cast, values, dtypes))
+                if primitive == "astype":
+                    return (), cast(ready[0], tensor.dtype)
+                return (), Apply(primitive, ready, tensor.dtype)
             case Read() as read:
                 return self._read(computation, read, walk, known)
         raise AssertionError(tensor)
@@ -96,7 +99,7 @@ class Reader:
         if isinstance(operand, Constant):
             return operand
         if operand.is_scalar:
-            return Element(self._interface.inputs[operand].buffer)
+            return self._cast(Element(self._interface.inputs[operand].buffer), operand.dtype)
         logical = [0 if a in self._prepared.units else i for a, i in zip(operand.domain.visible, logical, strict=True)]
         if operand.is_input:
             return self.element(self._interface.inputs[operand], logical, facts)

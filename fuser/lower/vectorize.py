@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from fuser.ir.dtypes import FLOAT32, is_half
 from fuser.ir.integers import Index, Symbol, by_index, symbols
+from fuser.ir.operations import DType
 from fuser.ir.simplify import Condition, check, substitute
 from fuser.lower.context import VECTOR_BYTES, Example
 from fuser.lower.kernel import (
@@ -23,6 +25,8 @@ from fuser.lower.kernel import (
     Store,
     Value,
     VectorCopy,
+    cast,
+    dtype_of,
     guarded,
     map_blocks,
     reads,
@@ -88,10 +92,11 @@ class _VectorLoop:
             elif isinstance(statement, Store | CheckedIndex):
                 statement = replace(statement, value=self._value(statement.value, conditions))
             if isinstance(statement, Store):
-                held = self._registers(statement.target)
+                value = _unrounded(statement.value)
+                held = self._registers(statement.target, dtype_of(value))
                 if copy := self._copy(statement.target, held, conditions):
                     self._after += copy
-                    statement = replace(statement, target=held)
+                    statement = Store(held, value)
             result.append(statement)
         return tuple(result)
 
@@ -102,14 +107,14 @@ class _VectorLoop:
             case Masked():
                 return replace(value, value=self._value(value.value, conditions + value.conditions))
             case Element() if (value, conditions) not in self._loaded:
-                held = self._registers(value)
+                held = self._registers(value, value.buffer.dtype)
                 copy = self._copy(held, value, conditions)
                 self._before += copy
                 self._loaded[value, conditions] = held if copy else value
         return self._loaded[value, conditions] if isinstance(value, Element) else value
 
-    def _registers(self, element: Element) -> Element:
-        return Element(Buffer(f"{element.buffer.label}_v", element.buffer.dtype, "local", self._width), self._lane)
+    def _registers(self, element: Element, dtype: DType) -> Element:
+        return Element(Buffer(f"{element.buffer.label}_v", dtype, "local", self._width), self._lane)
 
     def _copy(self, target: Element, source: Element, conditions: Conditions) -> Block:
         """The whole loop's worth of `target = source` by vectors, if one side is local and that can be done."""
@@ -139,7 +144,7 @@ class _VectorLoop:
                 steady.append(ends[0])
             else:
                 whole += [ends[condition.below]] if step == 1 else ends
-        by_element = replace(self._loop, body=guarded(conditions, Store(target, source)))
+        by_element = replace(self._loop, body=guarded(conditions, Store(target, cast(source, target.buffer.dtype))))
         if False in whole:
             return ()
         partial = tuple(condition for condition in whole if isinstance(condition, Condition))
@@ -150,6 +155,14 @@ class _VectorLoop:
 
     def _at(self, element: Element, lane: int) -> Element:
         return Element(element.buffer, element.index - self._lane + lane)
+
+
+def _unrounded(value: Value) -> Value:
+    """What a cast to a half starts from, since a vector store rounds two for the price of one."""
+    match value:
+        case Apply("astype", (wide,), dtype) if is_half(dtype) and dtype_of(wide) == FLOAT32:
+            return wide
+    return value
 
 
 def _step(index: Index, lane: Symbol) -> Index:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from fuser.errors import DefinitionError
 from fuser.ir.arguments import on_tensor, traceable
 from fuser.ir.dtypes import BOOL, as_dtype, extremes
-from fuser.ir.elementwise import Value, apply, cast
+from fuser.ir.elementwise import Value, apply, cast, rounded
 from fuser.ir.tensor import TensorView
 
 F = TypeVar("F", bound=Callable[..., TensorView])
@@ -109,11 +109,11 @@ def where(condition: Value, x1: Value, x2: Value, /) -> TensorView:
 
 @on_tensor
 def astype(x: TensorView, dtype: Any, /, *, copy: bool = True, device: None = None) -> TensorView:
-    """Cast to a dtype. Without `copy`, a tensor that already has it is returned as it is."""
+    """Cast to a dtype, rounding even to float16. Without `copy`, a tensor that already has it is returned as it is."""
     if device is not None:
         raise DefinitionError(f"astype cannot move {x.mention} to {device!r}; pass the device to fuser.run")
     target = as_dtype(dtype)
-    return cast(x, target) if copy or x.weak or target != x.dtype else x
+    return rounded(x, target) if copy or x.weak or target != x.dtype else x
 
 
 @on_tensor

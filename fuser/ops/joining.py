@@ -10,6 +10,7 @@ import numpy as np
 from fuser.errors import DefinitionError
 from fuser.ir import movement
 from fuser.ir.arguments import as_axis, as_count, as_size, as_tensor, listed, on_tensor, traceable
+from fuser.ir.dtypes import result_type
 from fuser.ir.elementwise import Number, apply, cast, constant, first_tensor, iota
 from fuser.ir.indexing import Window, remap, windowed
 from fuser.ir.integers import Index, total
@@ -82,7 +83,7 @@ def pad(x: TensorView, /, pad_width: Any, mode: str = "constant", *, constant_va
         raise DefinitionError(f"cannot pad {x.mention} in mode {mode!r}; use one of {_MODES}")
     widths = {axis: pair for axis, pair in enumerate(_widths(x, pad_width)) if pair != (0, 0)}
     if mode == "constant" or not widths:
-        if not isinstance(constant_values, int | float | np.bool_ | np.integer | np.floating):
+        if not isinstance(constant_values, int | float | np.generic) or isinstance(constant_values, np.flexible):
             given = type(constant_values).__name__
             raise DefinitionError(f"{x.mention} can be padded with one number, not a {given}; use ops.concat for more")
         return _padded(x, widths, constant(x, constant_values, x.dtype))
@@ -126,7 +127,7 @@ def _require_alike(call: str, parts: Sequence[TensorView], but: int | None = Non
 
 def _join(parts: Sequence[TensorView], axis: int) -> TensorView:
     """Pad each part to the whole length, and choose among them by place: a sum of them would lose -0.0."""
-    dtype = np.result_type(*(part.dtype for part in parts))
+    dtype = result_type(*(part.dtype for part in parts))
     parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
     if len(parts) == 1:
         return cast(parts[0], dtype)

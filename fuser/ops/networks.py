@@ -9,7 +9,7 @@ import math
 
 from fuser.errors import DefinitionError
 from fuser.ir.arguments import as_axes, as_axis, on_tensor
-from fuser.ir.dtypes import floating
+from fuser.ir.dtypes import floating, is_inexact
 from fuser.ir.elementwise import Value, apply, cast
 from fuser.ir.tensor import TensorView
 from fuser.ops.elementwise import erf, exp, isinf, log, maximum, reciprocal, rsqrt, where
@@ -87,7 +87,7 @@ def rms_norm(x: TensorView, /, weight: Value | None, eps: Value = 1e-6) -> Tenso
 
 
 def _as_float(x: TensorView) -> TensorView:
-    return x if x.dtype.kind == "f" and not x.weak else cast(x, floating(x.dtype))
+    return x if is_inexact(x.dtype) and not x.weak else cast(x, floating(x.dtype))
 
 
 def _over_one_plus_exp(x: TensorView) -> TensorView:

@@ -10,7 +10,7 @@ from fuser.errors import DefinitionError
 from fuser.ir import movement
 from fuser.ir.arguments import as_axes, as_axis, on_tensor
 from fuser.ir.domain import Domain, IterDomain, axis_of
-from fuser.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype, extremes
+from fuser.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype, computed, extremes, is_inexact
 from fuser.ir.elementwise import apply, cast, iota, size_scalar
 from fuser.ir.integers import Index, product
 from fuser.ir.operations import Constant, DType, Reduction, coordinate
@@ -72,7 +72,7 @@ def argmin(x: TensorView, /, *, axis: int | None = None, keepdims: bool = False)
 def mean(x: TensorView, /, *, axis: Axes = None, keepdims: bool = False) -> TensorView:
     """The arithmetic mean, in float64 for bools and integers."""
     axes = as_axes(x, axis)
-    total = reduce("add", x, axes, x.dtype if x.dtype.kind == "f" else FLOAT64, keepdims=False)
+    total = reduce("add", x, axes, x.dtype if is_inexact(x.dtype) else FLOAT64, keepdims=False)
     return kept(total / _count(x, axes), axes, keepdims)
 
 
@@ -120,7 +120,7 @@ def reduce(primitive: str, x: TensorView, axes: Sequence[int], dtype: DType, kee
     if not axes:
         return cast(x, dtype)
     root = (IterDomain(extent, "reduction") if axis in axes else axis_of(extent) for axis, extent in enumerate(x.shape))
-    result = x.fusion.define(Reduction(primitive, x, _identity(primitive, dtype)), Domain.of(root), dtype)
+    result = x.fusion.define(Reduction(primitive, x, _identity(primitive, computed(dtype))), Domain.of(root), dtype)
     return kept(result, axes, keepdims)
 
 
@@ -162,7 +162,7 @@ def _variance(deviation: TensorView, axes: Sequence[int], correction: float, kee
 def _first_extreme(call: str, primitive: str, x: TensorView, axis: int | None, keepdims: bool) -> TensorView:
     axes = _not_empty(call, x, range(x.ndim) if axis is None else [as_axis(x, axis)])
     found = x == reduce(primitive, x, axes, x.dtype, keepdims=True)
-    if x.dtype.kind == "f":
+    if is_inexact(x.dtype):
         found |= apply("isnan", x)
     shape = [extent if place in axes else 1 for place, extent in enumerate(x.shape)]
     places = iota(x, flatten([_place(place, extent) for place, extent in enumerate(shape)], shape), shape)

@@ -12,7 +12,7 @@ import pytest
 from llvmlite import ir
 
 from fuser.codegen.llvm.math import constant, emit, llvm_type
-from fuser.ir.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64
+from fuser.ir.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, computed
 from fuser.ir.operations import Constant
 from fuser.ir.primitives import PRIMITIVES
 
@@ -101,7 +101,7 @@ def signatures(primitive):
     found = set()
     for operands in itertools.product(DTYPES, repeat=PRIMITIVES[primitive].arity):
         try:
-            found.add(tuple(PRIMITIVES[primitive].promote(operands)))
+            found.add(tuple(map(computed, PRIMITIVES[primitive].promote(operands))))
         except TypeError:
             continue
     return sorted(found, key=str)

@@ -18,7 +18,7 @@ MISTAKES = {
     "np.ones(4) + x": "declare arrays with Fusion.input",
     "x + 'a'": "not str",
     "x * 1j": "use a real number",
-    "x * np.float16(2)": "float16 is not supported",
+    "x * np.datetime64(2, 's')": "is not supported",
     "x & 1": "not defined for float32 and a Python int",
     "-(x > 0)": "use ^ or ~ for logic",
     "small + 300": "300 does not fit in int8",

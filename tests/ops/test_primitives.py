@@ -60,16 +60,15 @@ def all_pairs(first, second):
 
 
 def expected(name, operands):
-    """NumPy's result, with float32 for float16 and rounded from float64 where it is inexact; None if it has none."""
+    """NumPy's result, rounded from float64 where it is inexact; None if it has none."""
     reference = REFERENCES.get(name) or getattr(np, name)
     with np.errstate(all="ignore"):
         try:
             result = reference(*operands)
         except TypeError:
             return None
-        if result.dtype.kind == "f" and (ULPS[name] or result.dtype == "float16"):
-            wide = [operand.astype("float64" if ULPS[name] else "float32") for operand in operands]
-            return reference(*wide).astype(np.promote_types(result.dtype, "float32"))
+        if result.dtype.kind == "f" and ULPS[name]:
+            return reference(*(operand.astype("float64") for operand in operands)).astype(result.dtype)
     return result
 
 

@@ -13,11 +13,12 @@ from fuser.frontend.library.operations import Array, Static, Value, as_array, as
 from fuser.frontend.number import Number
 from fuser.frontend.proxy import FUNCTIONS, Proxy, constant, contents
 from fuser.frontend.trace import current
+from fuser.ir.dtypes import float_limits, result_type
 from fuser.ir.operations import coordinate
 
-FUNCTIONS["result_type"] = lambda *values: np.result_type(*map(promotable, values))
+FUNCTIONS["result_type"] = lambda *values: result_type(*map(promotable, values))
 FUNCTIONS["can_cast"] = lambda value, *args, **options: np.can_cast(promotable(value), *args, **options)
-FUNCTIONS["finfo"] = lambda value: np.finfo(promotable(value))
+FUNCTIONS["finfo"] = lambda value: float_limits(np.result_type(promotable(value)))
 FUNCTIONS["iinfo"] = lambda value: np.iinfo(promotable(value))
 FUNCTIONS["iscomplexobj"] = lambda value: False
 FUNCTIONS["isrealobj"] = lambda value: True

@@ -24,7 +24,7 @@ from fuser.frontend.library.operations import (
 )
 from fuser.frontend.number import PRIMITIVE_OF, Number
 from fuser.frontend.proxy import FUNCTIONS
-from fuser.ir.dtypes import FLOAT64, floating
+from fuser.ir.dtypes import FLOAT64, as_dtype, float_limits, floating, is_half, is_inexact, result_type
 
 
 def promotable(value: Any) -> Any:
@@ -42,7 +42,7 @@ def as_float(x: Any) -> Any:
 def _special(x: Any) -> Any:
     """SciPy computes in float64 for all integers."""
     x = as_array(x)
-    return x if x.dtype.kind == "f" else x.astype(FLOAT64)
+    return x if is_inexact(x.dtype) else x.astype(FLOAT64)
 
 
 def _cbrt(x: Any) -> Any:
@@ -54,7 +54,7 @@ def _cbrt(x: Any) -> Any:
 
 def _fmod(a: Any, b: Any) -> Any:
     rest = ops.remainder(a, b)
-    if rest.dtype.kind == "f":
+    if is_inexact(rest.dtype):
         a, b = (as_array(value).astype(rest.dtype, copy=False) for value in (a, b))
         return ops.copysign(abs(a) % abs(b), a)
     return ops.where((rest != 0) & (ops.less(a, 0) != ops.less(b, 0)), rest - b, rest)
@@ -144,7 +144,7 @@ def _where(condition: Array, x: Value = None, y: Value = None) -> Any:
 @implements("select")
 def _select(condlist: Any, choicelist: Any, default: Value = 0) -> Any:
     choices = [as_value(choice) for choice in choicelist]
-    result = FUNCTIONS["asarray"](default, np.result_type(*map(promotable, (*choices, default))))
+    result = FUNCTIONS["asarray"](default, result_type(*map(promotable, (*choices, default))))
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         result = ops.where(condition, choice, result)
     return result
@@ -159,14 +159,14 @@ def _clip(
 
 @implements("astype")
 def _astype(x: Array, dtype: Static, *, copy: Static = True, device: Any = None) -> Any:
-    if np.dtype(dtype) == x.dtype:
+    if as_dtype(dtype) == x.dtype and not (copy and is_half(x.dtype)):  # a half is not rounded until it is cast
         return x.copy() if copy else x
     return ops.astype(x, dtype)
 
 
 @implements("round", "around")
 def _round(a: Array, decimals: Static = 0, out: Out = None) -> Any:
-    if decimals == 0 or (decimals > 0 and a.dtype.kind != "f"):
+    if decimals == 0 or (decimals > 0 and not is_inexact(a.dtype)):
         return ops.round(a)
     scale = 10.0 ** abs(decimals)
     return (ops.round(a * scale) / scale if decimals > 0 else ops.round(a / scale) * scale).astype(a.dtype, copy=False)
@@ -200,8 +200,8 @@ def _isneginf(x: Array, out: Out = None) -> Any:
 @implements("nan_to_num")
 def _nan_to_num(x: Array, copy: Static = True, nan: Value = 0.0, posinf: Value = None, neginf: Value = None) -> Any:
     result = x.copy()
-    if x.dtype.kind == "f":
-        largest = np.finfo(x.dtype).max
+    if is_inexact(x.dtype):
+        largest = float_limits(x.dtype).max
         fills = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
         for found, fill in zip((ops.isnan(x), x == math.inf, x == -math.inf), fills, strict=True):
             result = ops.where(found, fill, result).astype(x.dtype, copy=False)
@@ -231,5 +231,5 @@ def _polyval(p: Any, x: Array) -> Any:
 
 @implements("copyto")
 def _copyto(dst: Array, src: Value, casting: Static = "same_kind", where: Any = True) -> None:
-    dtype = np.result_type(dst.dtype, promotable(src)) if is_number(src) else None
+    dtype = result_type(dst.dtype, promotable(src)) if is_number(src) else None
     store("copyto", FUNCTIONS["asarray"](src, dtype), dst, where, casting)

@@ -11,7 +11,7 @@ import numpy as np
 from fuser.errors import DefinitionError
 from fuser.frontend.library.operations import Array, Out, Static, Value, axes_of, define, implements, only, ops
 from fuser.frontend.proxy import FUNCTIONS, call
-from fuser.ir.dtypes import FLOAT64, extremes
+from fuser.ir.dtypes import FLOAT64, extremes, is_inexact, result_type
 from fuser.ops.reductions import reduce
 
 
@@ -26,7 +26,7 @@ def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
 
 
 def _as_floats(a: Any, dtype: Any = None) -> Any:
-    return a.astype((a.dtype if a.dtype.kind == "f" else FLOAT64) if dtype is None else dtype, copy=False)
+    return a.astype((a.dtype if is_inexact(a.dtype) else FLOAT64) if dtype is None else dtype, copy=False)
 
 
 def _total(name: str, ufunc: str, identity: int) -> None:
@@ -67,7 +67,7 @@ def _extreme(name: str, ufunc: str, end: int) -> None:
 
     @implements(f"nan{name}")
     def without_nan(a: Array, axis: Static = None, out: Out = None, keepdims: Static = False) -> Any:
-        if a.dtype.kind != "f":
+        if not is_inexact(a.dtype):
             return extreme(a, axis, keepdims=keepdims)
         missing = ops.isnan(a)
         result = extreme(_masked(a, ~missing, extremes(a.dtype)[end]), axis, keepdims=keepdims)
@@ -190,7 +190,7 @@ def _average(a: Array, axis: Static = None, weights: Value = None, *, keepdims: 
     if weights is None:
         return _mean(a, axis, keepdims=keepdims)
     weights, axes = call("asarray", weights), axes_of(a, axis)
-    dtype = np.result_type(a.dtype, weights.dtype, *[FLOAT64] * (a.dtype.kind != "f"))
+    dtype = result_type(a.dtype, weights.dtype, *[FLOAT64] * (not is_inexact(a.dtype)))
     if weights.shape != a.shape:
         if axis is None or weights.shape != tuple(a.shape[place] for place in axes):
             raise DefinitionError(

@@ -13,6 +13,7 @@ from fuser.ir.operations import Constant, Elementwise, Iota, Read, Reduction, op
 from fuser.ir.primitives import PRIMITIVES
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Example
+from fuser.lower.halves import hold_unrounded
 
 MOST_INLINED = 64  # operations in one formula, which bounds how deep its expansion recurses
 MOST_REPEATED_LOADS = 2  # to store a value and load it again costs two accesses
@@ -37,6 +38,7 @@ def refine_views(fusion: Fusion, example: Example) -> None:
 
 
 def clean(fusion: Fusion) -> None:
+    hold_unrounded(fusion)
     first: dict[Hashable, TensorView] = {}
     kept: dict[TensorView, TensorView] = {}
     for tensor in fusion.tensors:

@@ -75,9 +75,9 @@ class Segmenter:
         stores: dict[Argument, Sequence[Argument]] = {}
         for array, member in group.members.items():
             read_elsewhere = any(reader not in group.members for reader in self._readers.get(array, ()))
-            stores[array] = self._outputs.get(member.anchor) or (
-                [array] if read_elsewhere or len(group.members) == 1 else []
-            )
+            outputs = self._outputs.get(member.anchor, [])
+            needed = read_elsewhere or (not outputs and len(group.members) == 1)
+            stores[array] = [*outputs, array] if needed and array not in outputs else outputs
         return close(group, stores, self._formulas, self._example)
 
     def _add(self, anchor: TensorView) -> None:
@@ -86,7 +86,9 @@ class Segmenter:
         kinds = {i: axis.kind for i, axis in zip(index, anchor.logical, strict=True) if isinstance(i, Symbol)}
         axes = tuple(kinds)
         reduced = frozenset(axis for axis in axes if kinds[axis] == "reduction")
-        array = self._outputs[anchor][0] if anchor in self._outputs else self._temporary(anchor, index, axes)
+        # Consumers never read an output that rounds.
+        exact = (a for a in self._outputs.get(anchor, ()) if a.buffer.dtype == anchor.dtype or not anchor.consumers)
+        array = next(exact, None) or self._temporary(anchor, index, axes)
         member = place(anchor, array, index, self._formulas)
         self._arrays[anchor] = array
         if self._example.equal(product(map(self._canonical, anchor.shape)), 0):

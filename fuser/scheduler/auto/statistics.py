@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fuser.ir.domain import Domain, axis_of
-from fuser.ir.dtypes import statistic
+from fuser.ir.dtypes import computed, statistic
 from fuser.ir.fusion import Fusion, copy_domain
 from fuser.ir.operations import Constant, DType, Elementwise, Operand, Operation, Read, Reduction, coordinate
 from fuser.ir.tensor import TensorView
@@ -34,11 +34,10 @@ def find_centred(fusion: Fusion) -> list[Centred]:
 def _centred(total: TensorView) -> Centred | None:
     def operands(tensor: Operand, *primitives: str) -> tuple[Operand, ...]:
         operation = None if isinstance(tensor, Constant) else tensor.operation
-        fits = isinstance(operation, Elementwise) and operation.primitive in primitives
-        alike = isinstance(operation, Elementwise) and {tensor.dtype, *(o.dtype for o in operation.operands)} == {
-            total.dtype
-        }
-        return operation.operands if isinstance(operation, Elementwise) and fits and alike else ()
+        if not isinstance(operation, Elementwise) or operation.primitive not in primitives:
+            return ()
+        alike = all(computed(value.dtype) == total.dtype for value in (tensor, *operation.operands))
+        return operation.operands if alike else ()
 
     if not isinstance(total.operation, Reduction) or total.operation.primitive != "add" or total.dtype.kind != "f":
         return None
@@ -77,16 +76,15 @@ def fold_running(fusion: Fusion, found: Centred) -> None:
         return tensor
 
     def apply(primitive: str, *given: TensorView, dtype: DType = real) -> TensorView:
-        operation = Elementwise(primitive, given, tuple(operand.dtype for operand in given))
+        operation = Elementwise(primitive, given, tuple(computed(operand.dtype) for operand in given))
         return define(operation, Domain.of(map(axis_of, given[0].shape)), dtype)
 
     nothing = Constant.of((-np.inf, 0) if found.exponential else (0, 0, 0, 0), pair)
     start = apply(f"start_{name}", found.values, dtype=pair)
     folded = define(Reduction(f"join_{name}", start, nothing), copy_domain(total.domain), pair)
     kept = [place for place, axis in enumerate(total.root) if axis.kind != "reduction"]
-    centre = define(
-        _kept_axes(found.centre, kept), Domain.of(axis_of(found.centre.shape[place]) for place in kept), real
-    )
+    shape = Domain.of(axis_of(found.centre.shape[place]) for place in kept)
+    centre = define(_kept_axes(found.centre, kept), shape, found.centre.dtype)
     total.domain = Domain.of(map(axis_of, total.shape))
     fusion.redefine(total, Elementwise(f"finish_{name}", (folded, centre), (pair, real)))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fuser.codegen.llvm.math import halves
 from fuser.codegen.llvm.math.lanes import (
     Lanes,
     at_least,
@@ -21,7 +22,7 @@ from fuser.codegen.llvm.math.lanes import (
     unless,
     where,
 )
-from fuser.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64
+from fuser.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, is_half
 from fuser.ir.operations import DType
 
 INT32 = np.dtype("int32")
@@ -31,6 +32,8 @@ def astype(x: Lanes, dtype: DType) -> Lanes:
     """A float that is out of range gives what x86 gives NumPy, on every target and for every number of lanes."""
     if x.dtype == dtype:
         return x
+    if is_half(x.dtype) or is_half(dtype):
+        return halves.narrow(x, dtype) if is_half(dtype) else halves.widen(x)
     if dtype == BOOL:
         return x.differs(0)
     if not x.is_float or dtype.kind == "f":

@@ -9,15 +9,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from fuser.ir.dtypes import BOOL
+from fuser.ir.dtypes import BOOL, is_half
 from fuser.ir.operations import Constant, DType
 
 Operand: TypeAlias = "Lanes | float"  # a number takes the dtype of the lanes that it meets
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
-    """A scalar type for one lane, else a vector. bool is i1."""
-    if dtype.kind == "f":
+    """A scalar type for one lane, else a vector. bool is i1, and a half is its bits."""
+    if dtype.kind == "f" and not is_half(dtype):
         scalar = {4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
     else:
         scalar = ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
@@ -26,8 +26,11 @@ def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
 
 def constant(constant: Constant, lanes: int = 1) -> ir.Constant:
     """The same value in every lane. It is spelled once, so the text does not grow with the lanes."""
-    dtype, value = constant.dtype, constant.value
-    scalar = ir.Constant(llvm_type(dtype), float(value) if dtype.kind == "f" else int(value))
+    dtype = constant.dtype
+    if dtype.kind == "f" and not is_half(dtype):
+        scalar = ir.Constant(llvm_type(dtype), float(constant.value))
+    else:
+        scalar = ir.Constant(llvm_type(dtype), int.from_bytes(constant.data, "little", signed=dtype.kind == "i"))
     return scalar if lanes == 1 else _Splat(scalar, lanes)
 
 

@@ -1,0 +1,36 @@
+"""Give each float16 or bfloat16 tensor the dtype that it is held in, so that no later pass rounds it by accident."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fuser.ir.dtypes import FLOAT32, is_half
+from fuser.ir.fusion import Fusion
+from fuser.ir.operations import Constant, Elementwise, Read
+from fuser.ir.tensor import TensorView
+
+
+def hold_unrounded(fusion: Fusion) -> None:
+    """Afterwards only the tensors whose values fit are halves: inputs, explicit casts, and what merely moves those.
+
+    The others are float32, and so may be wider than the output that they are stored in.
+    """
+    for tensor in fusion.tensors:
+        if not is_half(tensor.dtype):
+            continue
+        match operation := tensor.operation:
+            case Elementwise(operands=(TensorView() as operand,)) if operand.dtype == FLOAT32 and not tensor.consumers:
+                tensor.operation = replace(operation, dtypes=(FLOAT32,))  # the store rounds, two at a time
+            case Read(operand=operand, fill=Constant() as fill) if operand.dtype == FLOAT32:
+                tensor.operation = replace(operation, fill=Constant.of(fill.value, FLOAT32))
+        if tensor.is_scalar or not _fits(tensor):
+            tensor.dtype = FLOAT32
+
+
+def _fits(tensor: TensorView) -> bool:
+    match tensor.operation:
+        case Elementwise(dtypes=dtypes):
+            return is_half(dtypes[0])
+        case Read(operand=operand):
+            return is_half(operand.dtype)
+    return tensor.is_input
