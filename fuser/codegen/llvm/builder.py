@@ -57,6 +57,11 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def advance(self, pointer: ir.Value, kind: ir.Type, count: int | ir.Value) -> ir.Value:
         return self.gep(pointer, [integer(count)], source_etype=kind) if count else pointer
 
+    def freeze(self, value: ir.Value) -> ir.Value:
+        frozen = ir.Instruction(self.block, value.type, "freeze", [value])
+        self._insert(frozen)
+        return frozen
+
     def invoke_named(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         """Call an intrinsic or an outside function, declaring it if need be."""
         function = self.module.globals.get(name)

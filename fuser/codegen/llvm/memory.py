@@ -14,6 +14,7 @@ from fuser.codegen.llvm.math import llvm_type
 from fuser.ir.integers import Index, by_index, symbols
 from fuser.ir.operations import DType
 from fuser.lower.context import VECTOR_BYTES
+from fuser.lower.cpu.loops import MOST_VECTORS
 from fuser.lower.cpu.processors import LINE_BYTES, Processor
 from fuser.lower.kernel import Buffer, Element
 
@@ -38,8 +39,9 @@ class Memory:
         self._tiles: dict[Buffer, dict[object, list[ir.Value]]] = {}
 
     def address(self, buffer: Buffer, index: Index, beyond: int = 0) -> ir.Value:
-        if buffer not in self.pointers:  # `_column` may read up to a line past the end
-            size = -(-int(buffer.size) * buffer.dtype.itemsize // LINE_BYTES) * LINE_BYTES + LINE_BYTES
+        if buffer not in self.pointers:  # `_column` and masked accesses may go up to a vector past the end
+            slack = MOST_VECTORS * self._processor.vector_bytes
+            size = -(-int(buffer.size) * buffer.dtype.itemsize // LINE_BYTES) * LINE_BYTES + slack
             self.pointers[buffer] = self._builder.stack(size, name_of(buffer.label))
         pointer, (computed, offset) = self.pointers[buffer], self._indices.parts(index)
         for count in (computed or 0, offset + beyond):
@@ -74,8 +76,9 @@ class Memory:
             builder.store(value, self.address(buffer, start), buffer.dtype.itemsize)
             return
         value = builder.spread(value, lanes)
-        if mask and self._is_in_registers(element):
-            value, mask = builder.select(self._indices.bits(mask), value, self.load(element, None)), None
+        if mask and self._needs_no_mask(element, mask):
+            old = builder.freeze(self.load(element, None))  # or LLVM makes a masked store of it, which can be slow
+            value, mask = builder.select(self._indices.bits(mask), value, old), None
         if step == 1 and not mask:
             streams = buffer in self._streamed
             stored = builder.store(
@@ -98,7 +101,7 @@ class Memory:
         builder, lanes, buffer = self._builder, self._indices.lanes, element.buffer
         start, step = self._indices.line(element.index) or (0, None)
         nothing = zero(ir.VectorType(stored_type(buffer.dtype), lanes))
-        if self._is_in_registers(element):
+        if self._needs_no_mask(element, mask):
             return builder.select(self._indices.bits(mask), self.load(element, None), nothing)
         if step == 1 and self._has_masks(buffer):
             pointer, bits = self.address(buffer, start), self._indices.bits(mask)
@@ -160,11 +163,13 @@ class Memory:
     def _has_masks(self, buffer: Buffer) -> bool:
         return ("avx2" if buffer.dtype.itemsize >= 4 else "avx512bw") in self._processor.features
 
-    def _is_in_registers(self, element: Element) -> bool:
-        """Whether all lanes, masked or not, are at fixed places within a local buffer."""
+    def _needs_no_mask(self, element: Element, mask: Mask) -> bool:
+        """Whether all lanes, masked or not, are within a local buffer or the slack after it."""
         start, step = self._indices.line(element.index) or (0, None)
         if element.buffer.space != "local" or not isinstance(step, int):
             return False
+        if step == 1 and isinstance(mask.first, int) and not mask.bits:  # the first lane is active
+            return True
         computed, first = self._indices.parts(start)
         ends = first, first + step * (self._indices.lanes - 1)
         return computed is None and all(0 <= end < int(element.buffer.size) for end in ends)
@@ -213,4 +218,4 @@ def _transposed(builder: Builder, rows: list[ir.Value]) -> list[ir.Value]:
 
 
 def _suffix(buffer: Buffer, lanes: int) -> str:
-    return f"v{lanes}{'f' if buffer.dtype.kind == 'f' else 'i'}{8 * buffer.dtype.itemsize}"
+    return f"v{lanes}{'i' if isinstance(stored_type(buffer.dtype), ir.IntType) else 'f'}{8 * buffer.dtype.itemsize}"

@@ -12,6 +12,7 @@ from fuser.scheduler.auto.groups import extent
 from fuser.scheduler.auto.segment import Access, Segment
 
 LONG_FORMULA = 200  # instructions; beyond this, more copies of it only lengthen the compile
+STATISTIC_COST = 10
 
 
 def widest(accesses: Sequence[Access]) -> int:
@@ -20,10 +21,14 @@ def widest(accesses: Sequence[Access]) -> int:
     return max((access.buffer.dtype.itemsize for access in accesses if len(access.axes) == most), default=4)
 
 
+def cost(segment: Segment) -> int:
+    """The instructions that its formulas compute with."""
+    names = (formula.rule.primitive for formula in segment.formulas if isinstance(formula.rule, Compute))
+    return sum(PRIMITIVES[name].cost if name in PRIMITIVES else STATISTIC_COST for name in names)
+
+
 def is_long(segment: Segment) -> bool:
-    return (
-        sum(PRIMITIVES[f.rule.primitive].cost for f in segment.formulas if isinstance(f.rule, Compute)) > LONG_FORMULA
-    )
+    return cost(segment) > LONG_FORMULA
 
 
 def vector_lanes(accesses: Sequence[Access], axis: Symbol, has_tail: bool, example: Example) -> int:
@@ -70,5 +75,10 @@ def cpu_lanes(segment: Segment, example: Example, target: Target) -> tuple[Symbo
     axis = next(long, segment.axes[-1])
     if axis is not segment.axes[-1] or is_long(segment):
         return axis, hardware
-    roomy = len(segment.axes) == 1 or not example.at_most(extent(axis), 16 * hardware - 1)
+    # A masked tail is slow, so a short row gets several vectors only if they divide it.
+    roomy = len(segment.axes) == 1 or example.ask(_suits, extent(axis), 4 * hardware)
     return axis, hardware * (4 if roomy else 1)
+
+
+def _suits(size: int, lanes: int) -> bool:
+    return size >= 32 * lanes or (size >= 4 * lanes and size % lanes == 0)

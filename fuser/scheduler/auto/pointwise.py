@@ -56,6 +56,8 @@ class PointwiseOnCores:
                 reference.split(place, self.vectors)
             outer = place + bool(self.vectors)
             reference.reorder({outer: -2, outer + 1: -1})
+            if self.vectors:  # consecutive tasks then use the same part of whatever is broadcast along the rows
+                reference.reorder({place: 0})
             merge_run(reference, 0, outer)
 
         draft = Draft(segment)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fuser.ir.integers import Index
 from fuser.lower.context import WARP, Example, Target
-from fuser.scheduler.auto.access import cpu_lanes, vector_lanes, widest
+from fuser.scheduler.auto.access import cost, cpu_lanes, vector_lanes, widest
 from fuser.scheduler.auto.groups import extent
 from fuser.scheduler.auto.loops import ceil_div, power_of_two
 from fuser.scheduler.auto.segment import Segment, volume
@@ -19,6 +19,7 @@ SHORT_REDUCTION = 8  # this few terms are left to one thread
 SECTOR_BYTES = 32
 STRIP_BYTES = 16 * 1024  # of a CPU's accumulators, which the first cache holds
 TASK_ELEMENTS = 32 * 1024  # enough for a core to repay handing in a partial result
+STREAMS = 4  # a core fetches several runs of memory faster than one
 LONGEST_BATCH = 128  # terms in one running float32 total
 
 
@@ -55,12 +56,7 @@ def describe(segment: Segment, example: Example, target: Target) -> tuple[Index,
 
 def choose(segment: Segment, example: Example, target: Target) -> Tiling | TilingOnCores:
     if target.is_cpu:
-        tiling = on_cores(segment, example, target, STRIP_BYTES)
-        sizes = volume(segment.kept), volume(segment.reduced), extent(segment.reduced[0]), extent(tiling.axis)
-        step = tiling.batch * tiling.lanes if tiling.axis is segment.reduced[0] else 1
-        step = tiling.batch if len(segment.reduced) == 1 and step == 1 else step
-        width = 0 if tiling.axis in segment.reduced else tiling.strip * tiling.lanes
-        return replace(tiling, chunk=example.ask(_chunk, *sizes, step, width, target.multiprocessors))
+        return _share_among_cores(segment, example, target)
     return example.ask(_tiling, *describe(segment, example, target))
 
 
@@ -107,8 +103,32 @@ def on_cores(segment: Segment, example: Example, target: Target, strip_bytes: in
         return TilingOnCores(lanes, 1 if short else LONGEST_BATCH, 0, 0, axis)
     if axis is not segment.axes[-1]:  # what lies between two lanes must still be in the cache for its own turn
         strip_bytes //= 16
+    if example.at_most(volume(segment.reduced), SHORT_REDUCTION):  # as many streams as a processor follows
+        return TilingOnCores(lanes, 1, 1, 0, axis)
     strip = max(strip_bytes // (lanes * widest(segment.loads + segment.stores)), 1)
-    return TilingOnCores(lanes, 1 if example.at_most(extent(segment.reduced[-1]), 15) else 4, strip, 0, axis)
+    return TilingOnCores(lanes, 1 if example.at_most(extent(segment.reduced[-1]), 15) else STREAMS, strip, 0, axis)
+
+
+def _share_among_cores(segment: Segment, example: Example, target: Target) -> TilingOnCores:
+    tiling, alone = on_cores(segment, example, target, STRIP_BYTES), len(segment.reduced) == 1
+    inner = tiling.axis in segment.reduced
+    waits_for_memory = inner and alone and len(segment.loads) == 1 and cost(segment) <= STREAMS
+    if waits_for_memory and not example.at_most(extent(tiling.axis), 1023):
+        tiling = (
+            tiling
+            if example.at_most(volume(segment.axes), 4 * SMALL)
+            else replace(tiling, lanes=tiling.lanes // 2, streams=STREAMS)
+        )
+    step = tiling.batch * (tiling.lanes * tiling.streams if inner else 1) if alone else 1
+    sizes = volume(segment.kept), volume(segment.reduced), extent(segment.reduced[0]), extent(tiling.axis)
+    width = 0 if inner else tiling.strip * tiling.lanes
+    if not inner and tiling.strip > 1:
+        tiling = replace(tiling, strips=example.ask(_strips, extent(tiling.axis), width))
+    return replace(tiling, chunk=example.ask(_chunk, *sizes, step, width, target.multiprocessors))
+
+
+def _strips(columns: int, width: int) -> int:
+    return power_of_two(ceil_div(columns, width))
 
 
 def _chunk(kept: int, reduced: int, first: int, along: int, step: int, strip: int, cores: int) -> int:
@@ -118,4 +138,5 @@ def _chunk(kept: int, reduced: int, first: int, along: int, step: int, strip: in
         return 0
     terms = reduced // first * step
     chunk = power_of_two(max(ceil_div(TASK_ELEMENTS, kept * terms), ceil_div(4 * FEWEST_TERMS, terms)))
+    chunk = min(chunk, LONGEST_BATCH) if strip else chunk
     return chunk if ceil_div(first, chunk * step) > tasks else 0

@@ -66,10 +66,12 @@ class Tiling:
 
 @dataclass(frozen=True)
 class TilingOnCores:
-    """The lanes run along `axis`. If that is kept, a core takes a `strip` of vectors down the reduced axes.
+    """The lanes run along `axis`. If that is kept, a core takes a `strip` of vectors down the reduced axes, or one
+    of that many equal `strips`.
 
     `batch` terms are folded on their own first. With a `chunk`, cores share the first reduced axis, that many batches
-    or rows each, and otherwise the kept axes. A normalization computes only the `held` formulas just once.
+    or rows each, and otherwise the kept axes. `streams` rows or batches are read side by side.
+    Of the formulas that several passes of a normalization need, only the `held` ones are computed just once.
     """
 
     lanes: int
@@ -77,6 +79,8 @@ class TilingOnCores:
     strip: int
     chunk: int
     axis: Symbol = field(repr=False)
+    strips: int = 0
+    streams: int = 1
     held: tuple[Formula, ...] = field(default=(), repr=False)
 
     def schedule(self, segment: Segment) -> Draft:
@@ -90,19 +94,21 @@ class TilingOnCores:
             if inner and batched:
                 reference.split(-2, self.batch)
             elif not inner:
-                reference.split(-2, self.strip).reorder({-3: kept - 1})
+                reference.split(-2, self.strips or self.strip, inner=not self.strips).reorder({-3: kept - 1})
                 reference.split(-3, self.batch).reorder({-3: -2})
             merge_run(reference, 0, kept)
+            if self.streams > 1:
+                reference.split(-3, self.streams).reorder({-3: -2})
             if self.chunk:
                 reference.split(1, self.chunk).reorder({1: 0})
 
         draft.propagate(tile, {0: "cores"})
         _stay_outside(draft, 2 if self.chunk else 1)
-        places = {-1: "vectorize"} if inner else {-1: "vectorize", -2: "unroll"}
+        places = {-1: "vectorize"} if inner and self.streams == 1 else {-1: "vectorize", -2: "unroll"}
         hints = hints_at(draft.tensors, places)
         for reduction in draft.reductions:
             if inner or batched:
-                hints |= hints_at([rfactor(reduction, [-2])], places)
+                hints |= hints_at([rfactor(reduction, [-3 if self.streams > 1 else -2])], places)
             serial = [
                 p
                 for p, axis in enumerate(reduction.loop[:-1])

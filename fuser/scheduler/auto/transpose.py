@@ -111,9 +111,9 @@ def choose(segment: Segment, example: Example, target: Target) -> Transpose | Tr
     crossing = tuple(access for access in orders if orders[access][-1] is order[-1])[:MOST_TILES]
     if target.is_cpu:
         side = min(max(target.vector_bytes // widest(crossing), 2), 8)
-        if example.at_most(extent(last), 2 * side - 1) or example.at_most(extent(order[-1]), side - 1):
-            return None
         edge = CPU_EDGE if sum(access.buffer.dtype.itemsize for access in crossing) <= 8 else CPU_EDGE // 2
+        if example.at_most(extent(last), 4 * side - 1) or example.at_most(extent(order[-1]), 4 * side - 1):
+            return None
         return TransposeOnCores(edge, side, 2 * side, order[-1], crossing)
     across = _tail(segment.axes, [order[-1]])
     down = _tail(order, across)
