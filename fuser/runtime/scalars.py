@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuser.errors import InputError
+from fuser.ir.dtypes import computed
 from fuser.ir.operations import DType, Elementwise
 from fuser.ir.primitives import PRIMITIVES
 from fuser.ir.tensor import TensorView
@@ -41,6 +42,7 @@ def receiver(tensor: TensorView, kind: type) -> Callable[[Any], Any] | None:
 def caster(source: DType, target: DType) -> Callable[[Any], Any]:
     """As `astype`, without warnings. A float64 may come as a Python float."""
     make: Callable[[Any], Any] = target.type
+    source = computed(source)  # a half that the host computed comes unrounded
 
     def quietly(value: Any) -> Any:
         with np.errstate(all="ignore"):
@@ -55,7 +57,7 @@ def caster(source: DType, target: DType) -> Callable[[Any], Any]:
 
 def evaluator(tensor: TensorView) -> Callable[..., Any]:
     """The function from the values of a computed scalar's operands to its own."""
-    operation, dtype = tensor.operation, tensor.dtype
+    operation, dtype = tensor.operation, computed(tensor.dtype)
     assert isinstance(operation, Elementwise)
     evaluate = PRIMITIVES[operation.primitive].evaluate
     casts = [caster(one.dtype, wanted) for one, wanted in zip(operation.operands, operation.dtypes, strict=True)]
