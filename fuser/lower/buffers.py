@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from fuser.errors import ScheduleError
 from fuser.ir.domain import THREADS, IterDomain
-from fuser.ir.integers import Index, product
+from fuser.ir.integers import Expr, Index, product
 from fuser.ir.operations import DType
 from fuser.ir.simplify import Facts, flatten
 from fuser.lower.context import Example, Target
@@ -66,13 +66,22 @@ class Allocator:
         size = product(axis.extent for axis in axes) * dtype.itemsize
         room = min(self._target.local_bytes, self._target.all_local_bytes - self._local_bytes)
         if not axes or self._example.at_most(size, room):
-            shape = tuple(self._example.bound(axis.extent) for axis in axes)
+            shape = self._bounded(axes, room // dtype.itemsize)
             if not self._target.is_cpu:  # registers need loops that can be unrolled; a stack does not
                 self.bounds.update(zip((axis.extent for axis in axes), shape, strict=True))
             self._local_bytes += math.prod(shape) * dtype.itemsize if axes else 0
             return Allocation(Buffer(label, dtype, "local", max(math.prod(shape), 1)), tuple(axes), shape)
         blocks, threads = ([d for d in reversed(part) if d in self._launch.dimensions] for part in (GRID, THREADS))
         return self._workspace(label, dtype, [*blocks, *axes, *threads])
+
+    def _bounded(self, axes: Sequence[IterDomain], room: int) -> tuple[int, ...]:
+        """Spare room on a stack costs nothing, so there one kernel takes a wide range of lengths for the first axis."""
+        if not (self._target.is_cpu and axes and isinstance(axes[0].extent, Expr)):
+            return tuple(self._example.bound(axis.extent) for axis in axes)
+        rest = tuple(self._example.bound(axis.extent) for axis in axes[1:])
+        most = room // max(math.prod(rest), 1)
+        fits = (length for length in (most // 8, most // 3) if self._example.at_most(axes[0].extent, length))
+        return next(fits, most), *rest
 
     def up_to_bounds(self, allocation: Allocation) -> Allocation:
         """The same, with room for loops that run to a bound. Bounds are known once all buffers are allocated."""

@@ -52,15 +52,19 @@ def prepare(fusion: Fusion, forms: SizeForms) -> Prepared:
 
 def _unite_loops(fusion: Fusion) -> dict[IterDomain, IterDomain]:
     """Give all the axes of each shared loop one binding, and return a representative for each."""
-    from networkx.utils import UnionFind
+    parent: dict[IterDomain, IterDomain] = {}  # by hand, since networkx takes longer to import than a kernel to compile
 
-    loops: UnionFind[IterDomain] = UnionFind()
+    def find(axis: IterDomain) -> IterDomain:
+        while (above := parent.get(axis, axis)) is not axis:
+            parent[axis], axis = parent.get(above, above), above
+        return axis
+
     for tensor in fusion.tensors:
         for edge in tensor.producer_edges():
             if position := edge.producer.inline_position:
                 for ours, place in zip(edge.producer.loop, edge.match().shared_loops(position), strict=False):
-                    loops.union(ours, tensor.loop[place])
-    group = {axis: loops[axis] for tensor in fusion.tensors for axis in tensor.loop}
+                    parent[find(ours)] = find(tensor.loop[place])
+    group = {axis: find(axis) for tensor in fusion.tensors for axis in tensor.loop}
     bound: dict[IterDomain, tuple[str, TensorView]] = {}
     for tensor in fusion.tensors:
         for axis in tensor.loop:

@@ -27,13 +27,15 @@ class TransformPropagator:
         self.reference = schedulable(reference, "TransformPropagator")
         self._position = -1 if position is None else position
         chosen = set(reference.fusion.tensors) if within is None else _chosen(reference, within)
-        self.hops = best_paths(
-            reference,
-            reference.position(self._position),
-            lambda edge, forward: (edge.consumer if forward else edge.producer) in chosen,
-        )
+        self.hops = self._plan(chosen)
         self._graph_version = reference.fusion.graph_version
         self._report: list[str] = []
+
+    def _plan(self, chosen: set[TensorView]) -> tuple[Hop, ...]:
+        position = self.reference.position(self._position)
+        return best_paths(
+            self.reference, position, lambda edge, ahead: (edge.consumer if ahead else edge.producer) in chosen
+        )
 
     def run(self) -> TransformPropagator:
         reference = self.reference

@@ -32,7 +32,26 @@ from fuser.lower.context import Argument, Interface
 from fuser.scheduler.auto.formulas import Compute, Fetch, Fold, Formula, Position, Scalar, with_indices
 from fuser.scheduler.auto.groups import extent
 from fuser.scheduler.auto.segment import Access, Segment
+from fuser.scheduler.ownership import Preserved
+from fuser.scheduler.paths import Hop
 from fuser.scheduler.propagator import TransformPropagator, parallelize_like
+
+
+class _Lossless(TransformPropagator):
+    """Within a part of a draft every path preserves every axis, so the first that is found is as good as any."""
+
+    def _plan(self, chosen: set[TensorView]) -> tuple[Hop, ...]:
+        whole: tuple[Preserved, ...] = ("whole",) * len(self.reference.root)
+        reached, hops = [self.reference], []
+        chosen.discard(self.reference)
+        for tensor in reached:
+            for forward, edges in ((False, tensor.producer_edges()), (True, tensor.consumer_edges())):
+                for hop in (Hop(edge, forward, whole) for edge in edges if len(edge.pairs) == len(whole)):
+                    if hop.target in chosen:
+                        chosen.remove(hop.target)
+                        reached.append(hop.target)
+                        hops.append(hop)
+        return tuple(hops)
 
 
 class Draft:
@@ -118,7 +137,7 @@ class Draft:
                         part.append(other)
             reference = max(part, key=lambda tensor: sum(axis.kind == "iteration" for axis in tensor.root))
             transform(reference)
-            TransformPropagator(reference, within=part).run()
+            _Lossless(reference, within=part).run()
             references.append(reference)
         self.references += references
         for reference in references:
