@@ -213,3 +213,35 @@ done:
   store atomic i64 0, ptr %busy seq_cst, align 8
   ret void
 }
+
+define internal void @take_ranges_if_seated(ptr %pool) nounwind optnone noinline {
+  %seats = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  %free = atomicrmw sub ptr %seats, i64 1 monotonic
+  %seated = icmp sgt i64 %free, 0
+  br i1 %seated, label %work, label %done
+work:
+  call void @take_ranges(ptr %pool)
+  br label %done
+done:
+  ret void
+}
+
+; Run the job on %threads of an OpenMP team, through GOMP_parallel. The whole team enters, as a smaller one would make
+; libgomp end the other threads.
+define void @fuser_share_in_team(ptr %parallel, ptr %kernel, ptr %arguments, i64 %count, i64 %length, i64 %threads)
+    nounwind optnone noinline {
+  %pool = alloca [48 x i64], align 128               ; a pool, as far as its seats
+  %arguments.at = getelementptr %Job, ptr %pool, i64 0, i32 1
+  %count.at = getelementptr %Job, ptr %pool, i64 0, i32 2
+  %length.at = getelementptr %Job, ptr %pool, i64 0, i32 3
+  %next = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %seats = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  store ptr %kernel, ptr %pool
+  store ptr %arguments, ptr %arguments.at
+  store i64 %count, ptr %count.at
+  store i64 %length, ptr %length.at
+  store i64 0, ptr %next
+  store i64 %threads, ptr %seats
+  call void %parallel(ptr @take_ranges_if_seated, ptr %pool, i32 0, i32 0)
+  ret void
+}

@@ -28,11 +28,27 @@ _pointer, _count = ctypes.c_void_p, ctypes.c_int64
 _Range = ctypes.CFUNCTYPE(None, _pointer, _count, _count)
 
 
+class _Host(threading.local):
+    """A library that calls kernels between its own OpenMP loops sets `team`: `GOMP_parallel`'s address, and its size.
+
+    Its threads spin for milliseconds after each loop, so ours would only fight them for the cores.
+    """
+
+    team: tuple[int, int] | None = None
+
+
+host = _Host()
+
+
 def run(kernel: int, arguments: tuple[Any, ...], count: int, work: int) -> None:
     """Run a kernel's range function over `count` indices, without the GIL."""
     objects = id(arguments) + tuple.__basicsize__
     threads = min(count, work // LEAST_WORK, thread_count())
-    if threads > 1:
+    if (team := host.team) is not None:
+        threads = min(threads, team[1])
+    if threads > 1 and team is not None:
+        _pool.run_in_team(team[0], kernel, objects, count, threads)
+    elif threads > 1:
         _pool.run(kernel, objects, count, threads)
     else:
         _Range(kernel)(objects, 0, count)
@@ -80,7 +96,7 @@ class _Pool:
     """Workers never end and hold no Python state, so the interpreter leaves without waiting for them."""
 
     def __init__(self) -> None:
-        self._functions: tuple[Any, Any, Any] | None = None
+        self._functions: tuple[Any, ...] | None = None
         self.forget_workers()
 
     def forget_workers(self) -> None:
@@ -89,7 +105,7 @@ class _Pool:
 
     def run(self, kernel: int, objects: int, count: int, threads: int) -> None:
         with self._lock:
-            self._functions = create, hire, share = self._functions or self._compile()
+            self._functions = create, hire, share, _ = self._functions or self._compile()
             self._state = self._state or create()
             if not self._state:
                 raise MemoryError
@@ -98,13 +114,19 @@ class _Pool:
         helpers = min(threads - 1, self._workers)
         share(self._state, kernel, objects, count, max(count // (threads * RANGES_PER_THREAD), 1), helpers)
 
+    def run_in_team(self, parallel: int, kernel: int, objects: int, count: int, threads: int) -> None:
+        with self._lock:
+            self._functions = self._functions or self._compile()
+        self._functions[-1](parallel, kernel, objects, count, max(count // (threads * RANGES_PER_THREAD), 1), threads)
+
     @staticmethod
-    def _compile() -> tuple[Any, Any, Any]:
+    def _compile() -> tuple[Any, ...]:
         library = Library(compile_object(source(processor_named("cpu").triple)), _IMPORTS)
         functions = (
             ctypes.PYFUNCTYPE(_pointer)(library.address("fuser_create")),
             ctypes.PYFUNCTYPE(_count, _pointer, _count)(library.address("fuser_hire")),
             ctypes.CFUNCTYPE(None, *[_pointer] * 3, *[_count] * 3)(library.address("fuser_share")),
+            ctypes.CFUNCTYPE(None, *[_pointer] * 3, *[_count] * 3)(library.address("fuser_share_in_team")),
         )
         library.keep_for_good()
         return functions
