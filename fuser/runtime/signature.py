@@ -41,6 +41,14 @@ class BoundFusion(Fusion):
         return [self._placed[name, home] if name in self.bound else next(given) for name in self.inputs]
 
 
+class OrderedFusion(Fusion):
+    """A fusion whose new outputs have their axes in these `orders` in memory, outermost first."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.orders: list[tuple[int, ...]] = []
+
+
 def bound_slots(fusion: Fusion) -> set[int]:
     return {slot for slot, name in enumerate(fusion.inputs) if name in getattr(fusion, "bound", ())}
 
@@ -136,8 +144,11 @@ def fresh_outputs(
     """Row-major arrays, unless the schedule is automatic and all inputs of an output's shape lie in another order."""
     values = Values(sizes)
     outputs = []
-    for tensor in fusion.outputs:
+    for place, tensor in enumerate(fusion.outputs):
         shape = tuple(map(values, tensor.shape))
+        if isinstance(fusion, OrderedFusion):
+            outputs.append(dense(shape, tensor.dtype, fusion.orders[place], home))
+            continue
         orders = {axis_order(shape, found.strides) for found in inputs if found and found.shape == shape}
         follow = len(orders) == 1 and not fusion.is_scheduled
         outputs.append(dense(shape, tensor.dtype, orders.pop() if follow else range(len(shape)), home))
