@@ -17,6 +17,11 @@ def power_of_two(value: int) -> int:
     return 1 << max(value - 1, 0).bit_length()
 
 
+def power_of_four(value: int) -> int:
+    """The least one that is not below `value`. Classes this coarse let few kernels serve all sizes."""
+    return 1 << (max(value - 1, 0).bit_length() + 1 & ~1)
+
+
 def ceil_div(value: int, divisor: int) -> int:
     return -(-value // divisor)
 

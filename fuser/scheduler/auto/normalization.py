@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from fuser.ir.dtypes import computed
 from fuser.ir.primitives import PRIMITIVES
 from fuser.lower.context import WARP, Example, Target, round_up
 from fuser.scheduler.auto.formulas import Compute, Formula
@@ -25,7 +26,8 @@ def choose(segment: Segment, example: Example, target: Target) -> Tiling | Tilin
     if target.is_cpu:
         return _on_cores(segment, example, target)
     held = [sum(formula.dtype.itemsize for formula in formulas) for formulas in segment.held()]
-    sizes = max(held), held[0], target.shared_bytes, len(segment.reduced)
+    registers = max(sum(computed(formula.dtype).itemsize for formula in formulas) for formulas in segment.held())
+    sizes = registers, held[0], target.shared_bytes, len(segment.reduced)
     return example.ask(_tiling, *sizes, *describe(segment, example, target))
 
 
@@ -45,8 +47,10 @@ def _tiling(most_held: int, first_held: int, shared_bytes: int, reduced_axes: in
 
     for most, row_bytes in ROW_BYTES.items():
         for tiling in _candidates(shape, most):
-            if threads(tiling) <= 512 and per_thread(tiling) * most_held <= row_bytes and worthwhile(tiling):
-                return replace(tiling, keep="local")
+            room = row_bytes if tiling.across else 128  # a block of unknown size is compiled as if it were the largest
+            if per_thread(tiling) * most_held <= room and worthwhile(tiling):
+                crowded = most > 256 and tiling.lanes > 4  # four wide vectors of each weight would spill
+                return replace(tiling, keep="local", unroll=2 if crowded else tiling.unroll)
     for tiling in _candidates(shape, 512):
         exact = shape.batches(tiling) * tiling.unroll * tiling.rows * tiling.lanes
         partials = 2048 if shape.inner else 32 * 1024  # room for the threads' own

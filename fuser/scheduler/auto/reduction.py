@@ -8,7 +8,7 @@ from fuser.ir.integers import Index
 from fuser.lower.context import WARP, Example, Target
 from fuser.scheduler.auto.access import cost, cpu_lanes, vector_lanes, widest
 from fuser.scheduler.auto.groups import extent
-from fuser.scheduler.auto.loops import ceil_div, power_of_two
+from fuser.scheduler.auto.loops import ceil_div, power_of_four, power_of_two
 from fuser.scheduler.auto.segment import Segment, volume
 from fuser.scheduler.auto.tiling import Tiling, TilingOnCores
 
@@ -66,8 +66,10 @@ def _tiling(*fields: int) -> Tiling:
     blocks, batches = shape.blocks(tiling), shape.batches(tiling)
     if shape.kept * shape.reduced <= SMALL or (batches < 16 and blocks >= shape.multiprocessors):
         return tiling
-    wanted = power_of_two(ceil_div(BLOCKS_PER_MULTIPROCESSOR * shape.multiprocessors, blocks))
-    return replace(tiling, splits=min(wanted, power_of_two(min(batches, shape.reduced // FEWEST_TERMS) + 1) // 2 or 1))
+    wanted = ceil_div(BLOCKS_PER_MULTIPROCESSOR * shape.multiprocessors, blocks)
+    fewest = ceil_div(FEWEST_TERMS * batches, shape.reduced)
+    chunk = power_of_four(max(batches // (2 * wanted), fewest))
+    return replace(tiling, chunk=chunk) if wanted > 1 and chunk < batches else tiling
 
 
 def along_rows(shape: Shape, most_threads: int) -> Tiling:
@@ -76,10 +78,11 @@ def along_rows(shape: Shape, most_threads: int) -> Tiling:
     vectors = ceil_div(shape.reduced, shape.lanes)
     # A quarter of a warp covers whole sectors only if the rows begin on one.
     fewest = WARP // 4 if shape.lanes > 1 and shape.reduced * shape.itemsize % SECTOR_BYTES == 0 else WARP
-    if vectors <= fewest:
-        along = max(power_of_two(vectors), 1 if shape.lanes > 1 else 4)
+    if vectors <= (WARP // 4 if shape.lanes > 1 else WARP):
+        along = (2 if vectors <= 2 else 8) if shape.lanes > 1 else max(power_of_two(vectors), 4)
         return Tiling(True, shape.lanes, 128 // along, along, unroll=1, rows=unroll // 2)
-    along = min(max(power_of_two(ceil_div(vectors, unroll)), fewest), most_threads)
+    enough = (threads for threads in (WARP // 4, WARP, 128, 256) if threads >= fewest and threads * unroll >= vectors)
+    along = next(enough, most_threads)
     return Tiling(True, shape.lanes, max(128 // along, 1), along, unroll)
 
 
@@ -89,9 +92,8 @@ def down_columns(shape: Shape, across: int, threads: int) -> Tiling:
     if shape.reduced <= SHORT_REDUCTION:
         return Tiling(False, shape.lanes, 128, 1, unroll)
     vectors = ceil_div(shape.last, shape.lanes)
-    if vectors < WARP and vectors & (vectors - 1):  # a warp then runs on from one row into the next
-        return Tiling(False, shape.lanes, 0, threads // (8 if vectors <= 8 else WARP), unroll)
-    across = min(across, power_of_two(vectors))
+    if vectors < across:  # a warp then runs on from one row into the next
+        return Tiling(False, shape.lanes, 0, threads // (2 if vectors <= 2 else 8 if vectors <= 8 else WARP), unroll)
     return Tiling(False, shape.lanes, across, threads // across, unroll)
 
 
@@ -137,6 +139,6 @@ def _chunk(kept: int, reduced: int, first: int, along: int, step: int, strip: in
     if tasks >= cores or kept * reduced <= 2 * TASK_ELEMENTS:
         return 0
     terms = reduced // first * step
-    chunk = power_of_two(max(ceil_div(TASK_ELEMENTS, kept * terms), ceil_div(4 * FEWEST_TERMS, terms)))
-    chunk = min(chunk, LONGEST_BATCH) if strip else chunk
+    chunk = power_of_four(max(ceil_div(TASK_ELEMENTS, kept * terms), ceil_div(4 * FEWEST_TERMS, terms)))
+    chunk = min(chunk, LONGEST_BATCH // 2) if strip else chunk
     return chunk if ceil_div(first, chunk * step) > tasks else 0

@@ -18,7 +18,9 @@ _ROWS, _ACROSS, _SERIAL, _SPLITS, _UNROLL, _ALONG, _LANES = range(1, 8)
 
 @dataclass(frozen=True)
 class Tiling:
-    """A block has `across` threads over the kept axes and `along` over the reduced ones; `splits` blocks share those.
+    """A block has `across` threads over the kept axes and `along` over the reduced ones.
+
+    With a `chunk`, several blocks share the reduced axes, each loading that many times.
 
     Memory, the lanes and threadIdx.x run along a reduced axis if `inner`, else along a kept one. `across` is 0 where
     the threads are just the last kept axis. A thread loads `rows` times `unroll` vectors before it uses one.
@@ -31,7 +33,7 @@ class Tiling:
     along: int
     unroll: int
     rows: int = 1
-    splits: int = 1
+    chunk: int = 0
     keep: Literal["local", "shared", "global"] = "global"
 
     def schedule(self, segment: Segment) -> Draft:
@@ -45,7 +47,9 @@ class Tiling:
             if not self.inner:
                 reference.reorder({kept: -1})
             merge_run(reference, kept, reduced)
-            reference.split(kept, self.along).split(kept, self.unroll).split(kept, self.splits)
+            reference.split(kept, self.along).split(kept, self.unroll).split(kept, self.chunk or 1)
+            if self.chunk:
+                reference.reorder({kept: kept + 1})
             merge_run(reference, 0, kept if self.across else kept - 1)
             if self.across:
                 reference.split(0, self.across)
