@@ -1,0 +1,1 @@
+"""The `torch.compile` backend. torch finds it by its entry point, so `import fuser` never imports this package."""

@@ -1,0 +1,126 @@
+"""Cut an ATen graph into regions, each of which becomes one fusion, in one pass over its nodes.
+
+A node joins the open regions of its operands. A node that stays with torch closes them. So an open region reads only
+itself and what is already settled, no cycle can form, and a region can run where its last operation stood.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from networkx.utils import UnionFind
+from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves
+
+from fuser.frontend.torch.sizes import dense_order, hint
+from fuser.frontend.torch.table import TABLE
+from fuser.frontend.torch.table.rows import DTYPE_NAMES, Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """`nodes` has the views that its operations read through. No output is a view: torch takes those afterwards."""
+
+    nodes: list[Node]
+    inputs: list[Node]
+    outputs: list[Node]
+
+    @property
+    def operations(self) -> list[Node]:
+        return [node for node in self.nodes if node.target is not operator.getitem and kind_of(node) != "view"]
+
+
+def kind_of(node: Node) -> Kind | None:
+    """One result of several has the kind of their operation."""
+    if node.target is operator.getitem:
+        return kind_of(node.args[0])
+    return TABLE[node.target].kind if node.op == "call_function" and node.target in TABLE else None
+
+
+def tensors_of(node: Node) -> list[Any]:
+    value = node.meta.get("val")
+    return [leaf for leaf in (value if isinstance(value, tuple | list) else [value]) if isinstance(leaf, torch.Tensor)]
+
+
+def refusal(node: Node) -> str | None:
+    """Why an operation must stay with torch, as far as can be told without translating it."""
+    kind, results = kind_of(node), tensors_of(node)
+    if kind is None:
+        return "random" if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) else "not in the table"
+    if not results or any("val" not in operand.meta for operand in node.all_input_nodes):
+        return "its shapes were not recorded"
+    tensors = results + [tensor for operand in node.all_input_nodes for tensor in tensors_of(operand)]
+    device = results[0].device
+    for tensor in tensors:
+        if tensor.dtype not in DTYPE_NAMES or tensor.layout != torch.strided or tensor.is_nested:
+            return f"it has a tensor of {tensor.dtype if tensor.layout == torch.strided else tensor.layout}"
+        if tensor.device != device or device.type not in ("cpu", "cuda") or (tensor.is_cuda and torch.version.hip):
+            return f"it has a tensor on {tensor.device}"
+        if tensor.is_neg():
+            return "it has a lazily negated tensor"
+    numbers = [value for n in node.all_input_nodes if isinstance(value := n.meta["val"], torch.SymInt)]
+    if any(hint(size) is None for size in tree_leaves([numbers, [list(tensor.shape) for tensor in tensors]])):
+        return "a size depends on data"
+    if 0 in map(hint, results[0].shape):
+        return "it is empty"
+    if kind != "view" and any(dense_order(result) is None for result in results):
+        return "its result has gaps in memory"
+    if TABLE[node.target].looks_up and device.type == "cuda":
+        return "checking its indices would wait for the GPU"
+    return None
+
+
+def partition(graph: Graph, refused: Collection[Node]) -> list[Region]:
+    """`refused` holds every operation that stays with torch."""
+    sets = UnionFind()
+    members: dict[Node, None] = {}
+    unclosed: set[Node] = set()  # the representatives of open regions
+    for node in graph.nodes:
+        near = {sets[operand] for operand in node.all_input_nodes if operand in members} & unclosed
+        if node.target is operator.getitem:
+            if node.args[0] not in members:
+                continue
+            near = {sets[node.args[0]]}
+            sets.union(*near, node)
+            if near <= unclosed:
+                unclosed.difference_update(near)
+                unclosed.add(sets[node])
+        elif node.op != "call_function" or node in refused:
+            unclosed.difference_update(set(unclosed) if _may_write(node) else near)
+            continue
+        elif near or kind_of(node) != "view":
+            sets.union(*near, node)
+            unclosed.difference_update(near)
+            unclosed.add(sets[node])
+        else:
+            continue
+        members[node] = None
+    grouped: dict[Node, list[Node]] = {}
+    for node in members:
+        grouped.setdefault(sets[node], []).append(node)
+    return [_region(nodes) for nodes in grouped.values()]
+
+
+def _may_write(node: Node) -> bool:
+    """No read may be put off until after such a node."""
+    if isinstance(node.target, torch._ops.OpOverload):
+        return bool(node.target._schema.is_mutable)
+    return isinstance(node.target, torch._ops.HigherOrderOperator)
+
+
+def _region(members: list[Node]) -> Region:
+    within = set(members)
+    escaping: set[Node] = set()
+    computed: set[Node] = set()
+    for node in reversed(members):
+        if any(user not in within or (user in escaping and kind_of(user) == "view") for user in node.users):
+            escaping.add(node)
+        if kind_of(node) != "view" or not computed.isdisjoint(node.users):
+            computed.add(node)
+    nodes = [node for node in members if node in computed]
+    inputs = dict.fromkeys(operand for node in nodes for operand in node.all_input_nodes if operand not in within)
+    return Region(nodes, list(inputs), [node for node in nodes if node in escaping and kind_of(node) != "view"])

@@ -1,0 +1,64 @@
+"""What fused, what stayed with torch, and why."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch.fx import Node
+
+from fuser.frontend.torch.fused import Fused
+from fuser.frontend.torch.graphs import Division
+from fuser.frontend.torch.partition import kind_of, tensors_of
+
+# torch has no tag that says so, for these.
+_ALSO_ARITHMETIC = ("pool", "norm", "softmax", "loss", "cumsum", "cumprod", "dropout")
+
+
+@dataclass(frozen=True)
+class Report:
+    """`fused` of the graph's `fusible` element-wise and reduction operations run in our kernels."""
+
+    graph: str
+    regions: tuple[tuple[int, str], ...]  # how often each distinct fusion is called, and its operations
+    left: tuple[tuple[int, str, str], ...]  # how often, which operation, and why
+    fused: int
+    fusible: int
+
+    def __str__(self) -> str:
+        lines = [f"{self.graph}: {self.fused} of {self.fusible} element-wise and reduction operations are fused"]
+        lines += [f"  fused {count:3} x {operations}" for count, operations in self.regions]
+        lines += [f"  torch {count:3} x {name}: {why}" for count, name, why in self.left]
+        return "\n".join(lines)
+
+
+def report(graph: str, division: Division) -> Report:
+    alike: dict[Fused, list[list[Node]]] = {}
+    for region, fused in division.regions.items():
+        alike.setdefault(fused, []).append(region.operations)
+    left = Counter((_name(node), why) for node, why in division.left.items() if tensors_of(node))
+    count = _arithmetic(node for region in division.regions for node in region.operations)
+    return Report(
+        graph,
+        tuple((len(calls), ", ".join(map(_name, calls[0]))) for calls in alike.values()),
+        tuple((times, name, why) for (name, why), times in left.items()),
+        count,
+        count + _arithmetic(division.left),
+    )
+
+
+def _name(node: Node) -> str:
+    return str(getattr(getattr(node.target, "overloadpacket", node.target), "__name__", node.target))
+
+
+def _arithmetic(nodes: Iterable[Node]) -> int:
+    """Judged by torch's tags and names as well as by our table, so that what we lack counts against us."""
+    tags = {torch.Tag.pointwise, getattr(torch.Tag, "reduction", None)}
+    return sum(
+        kind_of(node) in ("elementwise", "reduction")
+        or not tags.isdisjoint(getattr(node.target, "tags", ()))
+        or any(word in _name(node) for word in _ALSO_ARITHMETIC)
+        for node in nodes
+    )

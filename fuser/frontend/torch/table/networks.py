@@ -1,0 +1,177 @@
+"""The layers that most models repeat, forward and backward.
+
+torch could decompose them, but tracing the pieces again for each layer would take longer than compiling them once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from fuser import ops
+from fuser.frontend.torch.table.rows import Op, axes_of, row
+from fuser.ir.integers import product
+from fuser.ir.tensor import TensorView
+
+Optional: TypeAlias = TensorView | None
+
+
+@row("elementwise", "gelu")
+def gelu(op: Op, x: TensorView, *, approximate: str = "none") -> TensorView:
+    return ops.gelu(x, approximate)
+
+
+@row("elementwise", "gelu_backward")
+def gelu_backward(op: Op, grad: TensorView, x: TensorView, *, approximate: str = "none") -> TensorView:
+    if approximate == "none":
+        density = ops.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+        return grad * (0.5 * (1 + ops.erf(x * math.sqrt(0.5))) + x * density)
+    scale = 2 * math.sqrt(2 / math.pi)
+    gate = ops.sigmoid(x * (scale + scale * 0.044715 * (x * x)))
+    return grad * (gate + x * gate * (1 - gate) * (scale + scale * 3 * 0.044715 * (x * x)))
+
+
+@row("reduction", "_softmax")
+def softmax(op: Op, x: TensorView, dim: int, half_to_float: bool) -> TensorView:
+    return ops.softmax(x, axes_of(x, dim))
+
+
+@row("reduction", "_safe_softmax")
+def safe_softmax(op: Op, x: TensorView, dim: int, dtype: object = None) -> TensorView:
+    """A row that is wholly masked gives zeros."""
+    x, axes = op.tensor(x), axes_of(x, dim)
+    return ops.where(ops.max(x, axis=axes, keepdims=True) == -math.inf, 0, ops.softmax(x, axes))
+
+
+@row("reduction", "_log_softmax")
+def log_softmax(op: Op, x: TensorView, dim: int, half_to_float: bool) -> TensorView:
+    return ops.log_softmax(x, axes_of(x, dim))
+
+
+@row("reduction", "_softmax_backward_data")
+def softmax_backward(op: Op, grad: TensorView, y: TensorView, dim: int, input_dtype: object) -> TensorView:
+    return y * (grad - ops.sum(grad * y, axis=axes_of(y, dim), keepdims=True))
+
+
+@row("reduction", "_log_softmax_backward_data")
+def log_softmax_backward(op: Op, grad: TensorView, y: TensorView, dim: int, input_dtype: object) -> TensorView:
+    return grad - ops.exp(y) * ops.sum(grad, axis=axes_of(y, dim), keepdims=True)
+
+
+def _affine(x: TensorView, weight: Optional, bias: Optional) -> TensorView:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+@row("reduction", "native_layer_norm")
+def layer_norm(
+    op: Op, x: TensorView, shape: Sequence[int], weight: Optional, bias: Optional, eps: float
+) -> tuple[TensorView, ...]:
+    variance, mean = ops.var_mean(x, axis=tuple(range(x.ndim - len(shape), x.ndim)), keepdims=True)
+    scale = ops.rsqrt(variance + op.operand(eps))
+    return _affine((x - mean) * scale, weight, bias), mean, scale
+
+
+@row("reduction", "native_layer_norm_backward")
+def layer_norm_backward(
+    op: Op,
+    grad: TensorView,
+    x: TensorView,
+    shape: Sequence[int],
+    mean: TensorView,
+    scale: TensorView,
+    weight: Optional,
+    bias: Optional,
+    wanted: Sequence[bool],
+) -> tuple[TensorView, ...]:
+    outer, inner = tuple(range(x.ndim - len(shape))), tuple(range(x.ndim - len(shape), x.ndim))
+    normal, weighted = (x - mean) * scale, _affine(grad, weight, None)
+    shift, tilt = (ops.mean(term, axis=inner, keepdims=True) for term in (weighted, weighted * normal))
+    return (weighted - shift - normal * tilt) * scale, ops.sum(grad * normal, axis=outer), ops.sum(grad, axis=outer)
+
+
+def _but_channels(x: TensorView) -> tuple[int, ...]:
+    return (0, *range(2, x.ndim))
+
+
+def _spread(channels: TensorView, x: TensorView) -> TensorView:
+    return ops.expand_dims(channels, _but_channels(x))
+
+
+def _normalized(x: TensorView, mean: TensorView, scale: TensorView, weight: Optional, bias: Optional) -> TensorView:
+    factor = _spread(_affine(scale, weight, None), x)
+    return _affine(x - _spread(mean, x), factor, None if bias is None else _spread(bias, x))
+
+
+@row("reduction", "_native_batch_norm_legit_functional")
+def batch_norm(
+    op: Op,
+    x: TensorView,
+    weight: Optional,
+    bias: Optional,
+    running_mean: TensorView,
+    running_variance: TensorView,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[TensorView, ...]:
+    if not training:
+        frozen = frozen_batch_norm(op, x, weight, bias, running_mean, running_variance, momentum, eps)
+        return *frozen, running_mean, running_variance
+    variance, mean = ops.var_mean(x, axis=_but_channels(x))
+    count, rate = op.tensor(product(x.shape[axis] for axis in _but_channels(x))), op.operand(momentum)
+    return (
+        *unrecorded_batch_norm(op, x, weight, bias, training, momentum, eps),
+        (1 - rate) * running_mean + rate * mean,
+        (1 - rate) * running_variance + rate * (variance * (count / (count - 1))),
+    )
+
+
+@row("reduction", "_native_batch_norm_legit.no_stats")
+def unrecorded_batch_norm(
+    op: Op, x: TensorView, weight: Optional, bias: Optional, training: bool, momentum: float, eps: float
+) -> tuple[TensorView, ...]:
+    variance, mean = ops.var_mean(x, axis=_but_channels(x))
+    scale = ops.rsqrt(variance + op.operand(eps))
+    return _normalized(x, mean, scale, weight, bias), mean, scale
+
+
+@row("elementwise", "_native_batch_norm_legit_no_training")
+def frozen_batch_norm(
+    op: Op,
+    x: TensorView,
+    weight: Optional,
+    bias: Optional,
+    mean: TensorView,
+    variance: TensorView,
+    momentum: float,
+    eps: float,
+) -> tuple[TensorView, ...]:
+    """On the CPU, the statistics that it returns are empty."""
+    scale = ops.rsqrt(variance + op.operand(eps))
+    return _normalized(x, mean, scale, weight, bias), mean[: op.size(0, 1)], scale[: op.size(0, 2)]
+
+
+@row("reduction", "native_batch_norm_backward")
+def batch_norm_backward(
+    op: Op,
+    grad: TensorView,
+    x: TensorView,
+    weight: Optional,
+    running_mean: TensorView,
+    running_variance: TensorView,
+    mean: TensorView,
+    scale: TensorView,
+    training: bool,
+    eps: float,
+    wanted: Sequence[bool],
+) -> tuple[TensorView, ...]:
+    if not training:
+        mean, scale = running_mean, ops.rsqrt(running_variance + op.operand(eps))
+    axes, centred = _but_channels(x), x - _spread(mean, x)
+    for_weight, for_bias = ops.sum(grad * centred, axis=axes) * scale, ops.sum(grad, axis=axes)
+    if training:
+        share = 1 / op.tensor(product(x.shape[axis] for axis in axes))
+        grad = grad - _spread(for_bias * share, x) - centred * _spread(for_weight * scale * share, x)
+    return grad * _spread(_affine(scale, weight, None), x), for_weight, for_bias

@@ -1,0 +1,126 @@
+"""What a row of the table is, and what its rule is given.
+
+A rule takes an `Op` and then the ATen operation's own arguments, with tensors as TensorViews and SymInts as sizes. It
+raises for arguments that it does not handle, which leaves the operation with torch.
+
+Promotion is never worked out here: torch has recorded the dtype of each result, and rules cast their operands to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+
+from fuser import ops
+from fuser.errors import DefinitionError
+from fuser.frontend.torch.sizes import Names, expression
+from fuser.ir.domain import Domain, axis_of
+from fuser.ir.dtypes import FLOAT32, INT64, as_dtype
+from fuser.ir.fusion import Fusion
+from fuser.ir.integers import Expr, Index
+from fuser.ir.operations import Constant, DType, Elementwise, Iota, coordinate
+from fuser.ir.tensor import TensorView
+
+Kind: TypeAlias = Literal["elementwise", "reduction", "copy", "view"]
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+_NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+DTYPE_NAMES = {getattr(torch, name): name for name in _NAMES}
+
+
+@dataclass(frozen=True)
+class Row:
+    kind: Kind
+    rule: Callable[..., Any]
+    looks_up: bool  # whether it reads at places that a tensor gives, which the kernel checks
+
+
+TABLE: dict[Any, Row] = {}
+
+
+def row(kind: Kind, overloads: str, looks_up: bool = False) -> Callable[[Rule], Rule]:
+    """Enter a rule for each of these: `relu` is `aten.relu.default`, `add.Tensor` is `aten.add.Tensor`."""
+
+    def enter(rule: Rule) -> Rule:
+        for spelling in overloads.split():
+            space, _, rest = spelling.rpartition("::")
+            name, _, overload = rest.partition(".")
+            packet = getattr(getattr(torch.ops, space or "aten"), name)
+            TABLE[getattr(packet, overload or "default")] = Row(kind, rule, looks_up)
+        return rule
+
+    return enter
+
+
+def stored(dtype: Any) -> DType:
+    return as_dtype(DTYPE_NAMES[dtype])
+
+
+def held(dtype: Any) -> DType:
+    """The dtype of a value between a load and a store."""
+    return FLOAT32 if dtype in (torch.float16, torch.bfloat16) else stored(dtype)
+
+
+def as_type(x: TensorView, dtype: DType) -> TensorView:
+    return ops.astype(x, dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class Op:
+    """One call of an operation: `given` and `results` are torch's fake tensors for its arguments and results."""
+
+    fusion: Fusion
+    names: Names
+    given: Sequence[Any]
+    results: Sequence[Any]
+
+    @property
+    def dtype(self) -> DType:
+        return held(next(result for result in self.results if result is not None).dtype)
+
+    def size(self, axis: int, result: int = 0) -> Index:
+        return self.names.spell(expression(self.results[result].shape[axis]))
+
+    def operand(self, value: Any, dtype: DType | None = None) -> Any:
+        """A tensor, a size or a number in this dtype, by default the result's. A number stays a literal."""
+        dtype = self.dtype if dtype is None else dtype
+        if isinstance(value, Expr):
+            value = self.fusion.define(Iota(value), Domain.of(()), INT64)
+        if isinstance(value, TensorView):
+            return as_type(value, dtype)
+        with np.errstate(over="ignore"):
+            return dtype.type(value)
+
+    def tensor(self, value: Any, dtype: DType | None = None) -> TensorView:
+        found = self.operand(value, dtype)
+        if isinstance(found, TensorView):
+            return found
+        literal = Elementwise("astype", (Constant.of(found, found.dtype),), (found.dtype,))
+        return self.fusion.define(literal, Domain.of(()), found.dtype)
+
+    def rounded(self, value: Any, dtype: Any) -> TensorView:
+        """As it would be after a store in this torch dtype."""
+        return as_type(as_type(self.tensor(value, held(dtype)), stored(dtype)), held(dtype))
+
+    def full(self, shape: Sequence[Index], value: Any) -> TensorView:
+        return ops.broadcast_to(self.rounded(value, self.results[0].dtype), shape)
+
+    def places(self, size: Index, axis: int = 0, rank: int = 1) -> TensorView:
+        """0, 1, 2, ... along one axis, broadcast along the others."""
+        domain = Domain.of(axis_of(size if other == axis % rank else 1) for other in range(rank))
+        return self.fusion.define(Iota(0 if size == 1 else coordinate(axis % rank)), domain, INT64)
+
+
+def axes_of(x: TensorView, dim: int | Sequence[int] | None) -> tuple[int, ...]:
+    """torch takes no axes for all of them, and lets a 0-d tensor be reduced along axis 0 or -1."""
+    listed = [dim] if isinstance(dim, int) else dim
+    return tuple(sorted(axis % x.ndim for axis in listed)) if listed and x.ndim else tuple(range(x.ndim))
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise DefinitionError(otherwise)

@@ -1,0 +1,132 @@
+"""A region as a Fusion."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node, map_arg
+
+from fuser import ops
+from fuser.errors import DefinitionError, FuserError
+from fuser.frontend.torch.partition import Region
+from fuser.frontend.torch.sizes import Names, dense_order, expression
+from fuser.frontend.torch.table import TABLE
+from fuser.frontend.torch.table.rows import Op, as_type, held, require, stored
+from fuser.ir.fusion import Fusion
+from fuser.ir.tensor import TensorView
+from fuser.runtime.signature import OrderedFusion
+
+
+@dataclass(frozen=True)
+class Translation:
+    """The fusion is of use only if there are no `failures`, which give a reason by place in the region's nodes.
+
+    `passed` has the place among the region's inputs of each of the fusion's. A SymInt is passed as the length of an
+    array, since that is where a fusion reads its sizes, unless it follows from the other inputs.
+    """
+
+    fusion: Fusion
+    passed: list[int | None]
+    failures: dict[int, str]
+
+
+def structure(region: Region) -> Hashable:
+    """All that the translation depends on, so that identical layers share one."""
+    places = {node: place for place, node in enumerate([*region.inputs, *region.nodes])}
+    calls = [(n.target, repr(map_arg((n.args, n.kwargs), lambda operand: {places[operand]}))) for n in region.nodes]
+    values = [_described(node.meta.get("val")) for node in places]
+    return tuple(calls), tuple(values), tuple(places[node] for node in region.outputs)
+
+
+def _described(value: Any) -> Hashable:
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.device, *map(expression, (*value.shape, *value.stride()))
+    if isinstance(value, tuple | list):
+        return tuple(map(_described, value))
+    return type(value) if isinstance(value, torch.SymFloat | torch.SymBool) else (type(value), expression(value))
+
+
+def translate(region: Region) -> Translation:
+    fusion, names = OrderedFusion(), Names()
+    values, passed = _declare_inputs(region, fusion, names)
+    failures = {}
+    for place, node in enumerate(region.nodes):
+        try:
+            values[node] = _call(node, values, fusion, names)
+        except Exception as error:  # whatever went wrong, torch can still run this operation
+            failures[place] = str(error.args[0]) if isinstance(error, FuserError) else repr(error)
+            values[node] = _declare(f"failed{place}", node.meta["val"], fusion, names)  # to find the other failures
+    for node in region.outputs:
+        fusion.output(as_type(values[node], stored(node.meta["val"].dtype)))
+        fusion.orders.append((dense_order(node.meta["val"]) or ())[::-1])
+    return Translation(fusion, passed, failures)
+
+
+def _declare_inputs(region: Region, fusion: Fusion, names: Names) -> tuple[dict[Node, Any], list[int | None]]:
+    values: dict[Node, Any] = {}
+    passed: list[int | None] = []
+    given = [node.meta["val"] for node in region.inputs]
+    for place in sorted(range(len(given)), key=lambda place: _turn(given[place])):
+        node, value, name = region.inputs[place], given[place], f"x{place}"
+        count = len(fusion.inputs)
+        values[node] = _declare(name, value, fusion, names)
+        passed += [place] * (len(fusion.inputs) - count)
+    if all(tensor.is_scalar for tensor in fusion.inputs.values()):
+        fusion.input("device", (), "bool")  # outputs are made where the inputs are
+        passed.append(None)
+    names.relate(fusion)
+    return values, passed
+
+
+def _turn(value: Any) -> int:
+    """Tensors name their sizes first, then SymInts that are one symbol: the rest can often be spelled with those."""
+    return 1 + bool(value.node.expr.args) if isinstance(value, torch.SymInt) else 0
+
+
+def _declare(name: str, value: Any, fusion: Fusion, names: Names) -> Any:
+    if isinstance(value, torch.Tensor):
+        return as_type(fusion.input(name, names.declare(value.shape), stored(value.dtype)), held(value.dtype))
+    if isinstance(value, tuple | list):
+        return [_declare(f"{name}_{place}", entry, fusion, names) for place, entry in enumerate(value)]
+    if isinstance(value, torch.SymFloat | torch.SymBool):
+        return fusion.scalar(name, "float64" if isinstance(value, torch.SymFloat) else "bool")
+    if not isinstance(value, torch.SymInt):
+        return value
+    try:
+        return names.spell(expression(value))
+    except DefinitionError:
+        if not expression(value).is_nonnegative:
+            return fusion.scalar(name, "int64")
+        return fusion.input(name, names.declare([value]), "bool").shape[0]
+
+
+def _call(node: Node, values: dict[Node, Any], fusion: Fusion, names: Names) -> Any:
+    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+    if node.target is operator.getitem:
+        return args[0][args[1]]
+    value = node.meta["val"]
+    several = isinstance(value, tuple | list)
+    op = Op(fusion, names, map_arg(node.args, lambda operand: operand.meta["val"]), value if several else [value])
+    made = TABLE[node.target].rule(op, *args, **kwargs)
+    checked = [
+        None if fake is None else _conforming(result, fake)
+        for result, fake in zip(made if several else [made], op.results, strict=True)
+    ]
+    return checked if several else checked[0]
+
+
+def _conforming(result: TensorView, fake: Any) -> TensorView:
+    """A rule's result has the shape that torch recorded, or the operation is not ours."""
+    shape = [expression(size) for size in fake.shape]
+    complaint = f"its result would have the shape {result.shape}, not {tuple(shape)}"
+    require(result.ndim == len(shape), complaint)
+    for found, size in zip(result.shape, shape, strict=True):
+        if isinstance(size, int):
+            result.fusion.sizes.require_equal(found, size, complaint)
+    if any(size == 1 and found != 1 for found, size in zip(result.shape, shape, strict=True)):
+        result = result[tuple(slice(1) if size == 1 else slice(None) for size in shape)]  # so that it broadcasts
+    return as_type(ops.copy(result) if result.is_scalar else result, held(fake.dtype))
