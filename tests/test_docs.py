@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("scheduling", "propagation", "printouts", "running"))]
+PAGES = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("automatic", "scheduling", "propagation", "printouts", "running")),
+]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.DOTALL | re.MULTILINE)
 
 
