@@ -10,28 +10,55 @@ template <class T> __device__ inline fuser::Exponentials<T> start_exponentials(T
 __device__ inline float exponential(float x) { return expf(x); }
 __device__ inline double exponential(double x) { return exp(x); }
 
+// exp(-|a - b|), or 1 where that difference is NaN: infinities are then equal, or `top` keeps the NaN.
+// Rounding the product loses no more than rounding the difference did, and what is flushed is added to at least 1.
+__device__ inline double falloff(double a, double b) { return exp(fmin(-fabs(a - b), 0.0)); }
+__device__ inline float falloff(float a, float b) {
+    float power = fminf(-fabsf(a - b), 0.0f) * 1.442695041f;
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    return power;
+#else
+    return exp2f(power);
+#endif
+}
+
 template <class T>
 __device__ inline fuser::Exponentials<T> join_exponentials(fuser::Exponentials<T> a, fuser::Exponentials<T> b) {
     const bool swap = b.top > a.top;
     const T high = swap ? b.sum : a.sum, low = swap ? a.sum : b.sum;
-    const T gap = a.top == b.top ? 0 : swap ? a.top - b.top : b.top - a.top;  // equal infinities have no difference
-    return {fuser::maximum(a.top, b.top), high + low * fuser::exponential(gap)};
+    return {fuser::maximum(a.top, b.top), fma(low, fuser::falloff(a.top, b.top), high)};
 }
 
 template <class T> __device__ inline T finish_exponentials(fuser::Exponentials<T> all, T centre) {
     return all.sum == 0 ? 0 : all.sum * fuser::exponential(all.top - centre);
 }
 
-// Welford's: `squares` is the sum of squared deviations from `mean`.
-template <class T> struct alignas(16) Moments { T count, mean, squares, unused; };
+// Welford's: `squares` is the sum of squared deviations from `mean`. `single` marks a term that no join has seen.
+template <class T> struct alignas(16) Moments { T count, mean, squares, single; };
 
-template <class T> __device__ inline fuser::Moments<T> start_moments(T x) { return {1, x, x - x, 0}; }
+template <class T> __device__ inline fuser::Moments<T> start_moments(T x) { return {1, x, x - x, 1}; }
+
+// Of a count, which is never subnormal, so that one instruction does.
+__device__ inline double one_in(double count) { return 1.0 / count; }
+__device__ inline float one_in(float count) {
+#ifdef __CUDA_ARCH__
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(count));
+    return count;
+#else
+    return 1.0f / count;
+#endif
+}
 
 template <class T> __device__ inline fuser::Moments<T> join_moments(fuser::Moments<T> a, fuser::Moments<T> b) {
+    if (b.single != 0) {  // known when it is compiled. Threads exchange only joined values, so order cannot show
+        const T count = a.count + 1, gap = b.mean - a.mean, mean = fma(gap, fuser::one_in(count), a.mean);
+        return {count, mean, fma(gap, b.mean - mean, a.squares), 0};
+    }
     const bool swap = b.count > a.count || (b.count == a.count && b.mean < a.mean);
     const T mean = swap ? b.mean : a.mean, gap = (swap ? a.mean : b.mean) - mean;
     const T more = swap ? b.count : a.count, fewer = swap ? a.count : b.count;
-    const T shift = fewer == 0 ? 0 : gap * (fewer * fuser::quick_reciprocal(more + fewer));
+    const T shift = fewer == 0 ? 0 : gap * (fewer * fuser::one_in(more + fewer));
     return {more + fewer, mean + shift, a.squares + b.squares + gap * (shift * more), 0};
 }
 

@@ -112,8 +112,15 @@ def _choose(segment: Segment, example: Example, target: Target) -> tuple[str, Pa
 
 
 def _in_registers(segmenter: Segmenter, group: Group, example: Example, target: Target) -> bool:
-    chosen = _choose(segmenter.segment(group), example, target) if group.reduced else None
-    return chosen is not None and isinstance(chosen[1], Tiling) and chosen[1].keep == "local"
+    """Whether rows are held in registers, and that is better than to fold them as they arrive."""
+    if not group.reduced:
+        return False
+    segment = segmenter.segment(group)
+    _, tiling = _choose(segment, example, target) or ("", None)
+    if not isinstance(tiling, Tiling) or tiling.keep != "local":
+        return False
+    # A longer row leaves room for one block, whose loads and arithmetic would take turns.
+    return tiling.along <= 256 or any(not store.axes.isdisjoint(segment.reduced) for store in segment.stores)
 
 
 def _build(segment: Segment, number: int, computed: tuple[int, ...], example: Example, target: Target) -> Scheduled:

@@ -20,17 +20,22 @@ TASK_ELEMENTS = 8192  # of a long row, for one core
 
 @dataclass(frozen=True)
 class Pointwise:
+    """With `within_rows` a block stays in one row, so it divides to find that row once, not for each load."""
+
     lanes: int
     unroll: int
     threads: int = THREADS
+    within_rows: bool = False
 
     def schedule(self, segment: Segment) -> Draft:
         """[blocks, unroll, threads, lanes]"""
 
         def tile(reference: TensorView) -> None:
             reference.split(-1, self.lanes)
-            merge_run(reference, 0, len(reference.loop) - 1)
-            reference.split(0, self.threads).split(0, self.unroll)
+            if not self.within_rows:
+                merge_run(reference, 0, len(reference.loop) - 1)
+            reference.split(-2, self.threads).split(-3, self.unroll)
+            merge_run(reference, 0, len(reference.loop) - 3)
 
         draft = Draft(segment)
         draft.propagate(tile, {0: "blockIdx.x", 2: "threadIdx.x"})
@@ -76,8 +81,18 @@ def choose(segment: Segment, example: Example, target: Target) -> Pointwise | Po
         whole = len(segment.axes) > 1 and example.at_most(extent(axis), 4 * TASK_ELEMENTS)
         return PointwiseOnCores(lanes, 0 if whole else TASK_ELEMENTS // lanes, axis)
     lanes = vector_lanes(segment.loads + segment.stores, segment.axes[-1], len(segment.axes) == 1, example)
-    loaded = lanes * sum(load.buffer.dtype.itemsize for load in segment.loads if len(load.axes) == len(segment.axes))
+    streams = [load.buffer for load in segment.loads if len(load.axes) == len(segment.axes)]
+    # A stencil's shifted loads ask for the same bytes, and take few registers.
+    loaded = lanes * sum(buffer.dtype.itemsize for buffer in (streams if lanes > 1 else set(streams)))
     unroll = min(max(BYTES_IN_FLIGHT // max(loaded, 1), 1), 4 if lanes > 1 else 8)
     enough = 2 * target.multiprocessors * THREADS * lanes * unroll
     small = is_long(segment) or (unroll > 1 and example.at_most(volume(segment.axes), enough))
-    return Pointwise(lanes, 1 if small else unroll)
+    if small or unroll == 1 or len(segment.axes) == 1:
+        return Pointwise(lanes, 1 if small else unroll)
+    within_rows = example.ask(_fills_blocks, extent(segment.axes[-1]), THREADS * lanes * unroll)
+    return Pointwise(lanes, unroll, within_rows=within_rows)
+
+
+def _fills_blocks(row: int, block: int) -> bool:
+    """Whether at most a fifth of the threads would be idle, past the ends of rows."""
+    return 4 * (-row % block) <= row
