@@ -16,6 +16,7 @@ from fuser.lower.cpu.prefetch import prefetch
 from fuser.lower.cpu.processors import CACHED_BYTES
 from fuser.lower.cpu.streaming import choose_streamed
 from fuser.lower.cpu.tails import split_tails
+from fuser.lower.cpu.whole import assume_whole_steps
 from fuser.lower.cpu.work import instructions
 from fuser.lower.guards import share_guards
 from fuser.lower.kernel import Block, Buffer, Kernel, SizeParameter, accesses
@@ -28,6 +29,7 @@ from fuser.lower.statements import Writer
 from fuser.lower.tree import build_tree
 from fuser.lower.vectorize import vectorize
 
+MANY_ELEMENTS = 1 << 22  # from here on, finer classes of size are worth their kernels
 _PARAMETER_ORDER = ("input", "output", "workspace", "zeroed", "scalar")
 
 
@@ -96,6 +98,8 @@ def _for_cpu(
     def is_large(buffer: Buffer) -> bool:
         return buffer in elements and not example.at_most(elements[buffer] * buffer.dtype.itemsize, CACHED_BYTES)
 
+    if not all(example.at_most(count, MANY_ELEMENTS) for count in elements.values()):
+        body = assume_whole_steps(body, example)
     body = share_guards(grant_loops(declare(share_guards(body)), target.vector_bytes))
     streamed = choose_streamed(body, is_large, example)
     cores = launch.extent("cores")

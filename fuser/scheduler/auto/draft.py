@@ -12,7 +12,7 @@ from dataclasses import replace
 from fuser.ir import movement
 from fuser.ir.domain import Domain, IterDomain, axis_of
 from fuser.ir.fusion import Fusion
-from fuser.ir.integers import Index, Symbol, size_symbol
+from fuser.ir.integers import Index, Symbol, product, size_symbol
 from fuser.ir.operations import (
     Constant,
     Elementwise,
@@ -158,7 +158,7 @@ class Draft:
 
     def _input(self, formula: Formula, argument: Argument, is_scalar: bool) -> TensorView:
         if argument not in self._inputs:
-            domain = Domain.of([] if is_scalar else [axis_of(size_symbol("elements", 2))])
+            domain = Domain.of([] if is_scalar else [axis_of(size_symbol("elements", product(formula.origin.shape)))])
             self._inputs[argument] = self.fusion.define(Input(), domain, formula.dtype, is_scalar=is_scalar)
             self._inputs[argument].name = argument.buffer.label
         return self._inputs[argument]
