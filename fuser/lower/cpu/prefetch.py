@@ -29,6 +29,7 @@ from fuser.lower.kernel import (
 
 LONGEST_UNSEEN_RUN_BYTES = 2048
 AHEAD_BYTES = 2048
+MOST_FOLLOWED_ARRAYS = 2  # with more at once, the processor's own prefetch falls behind
 
 
 def prefetch(
@@ -47,7 +48,12 @@ def prefetch(
         for statement in block:
             inside = (*loops, statement) if isinstance(statement, For) else loops
             if isinstance(statement, For) and statement.mode == "vectorize":
-                result += [hint for start in starts(statement) for hint in _across_jump(start, inside, example)]
+                found = starts(statement)
+                crowded = len({start.buffer for start in found}) > MOST_FOLLOWED_ARRAYS
+                for start in found:
+                    ahead = AHEAD_BYTES // 2 // start.buffer.dtype.itemsize
+                    along = _lines(start, ahead, int(statement.extent)) if crowded else ()
+                    result += _across_jump(start, inside, example) or along
                 result.append(statement)
             else:
                 result.append(map_blocks(statement, partial(visit, loops=inside)))
