@@ -6,6 +6,7 @@ from fuser.frontend.jit import jit
 from fuser.ir.domain import IterDomain
 from fuser.ir.fusion import Fusion
 from fuser.ir.tensor import TensorView
+from fuser.report.drawing import draw
 from fuser.report.explain import explain
 from fuser.report.profile import profile
 from fuser.runtime.cache import cache_info
@@ -30,6 +31,7 @@ __all__ = [
     "cache_info",
     "compile",
     "compute_at",
+    "draw",
     "explain",
     "inline_at",
     "inline_most",

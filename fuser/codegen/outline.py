@@ -49,10 +49,7 @@ def outline(kernel: Kernel, values: Values, names: Collection[str]) -> list[str]
         return Values({symbol: values(passed.get(symbol, symbol)) for symbol in symbols(index)})(index)
 
     def name(element: Element) -> str:
-        label = stem = element.buffer.label
-        while stem and stem not in names:
-            stem = stem.rpartition("_")[0]
-        return (stem or label) + _PLACES.get(element.buffer.space, "")
+        return owner(element.buffer.label, names) + _PLACES.get(element.buffer.space, "")
 
     def visit(block: Block) -> Iterator[_Act | _Nest]:
         for statement in block:
@@ -74,6 +71,14 @@ def outline(kernel: Kernel, values: Values, names: Collection[str]) -> list[str]
     return [f"{', '.join(launched) or 'one thread'}:", *(f"  {line}" for line in _lines(body))]
 
 
+def owner(label: str, names: Collection[str]) -> str:
+    """The tensor that a buffer serves: `t3` for `t3_part_acc`."""
+    stem = label
+    while stem and stem not in names:
+        stem = stem.rpartition("_")[0]
+    return stem or label
+
+
 def _acts(statement: Statement, name: Callable[[Element], str]) -> Iterator[_Act]:
     match statement:
         case Barrier():
@@ -90,12 +95,12 @@ def _acts(statement: Statement, name: Callable[[Element], str]) -> Iterator[_Act
             if isinstance(statement, Store | Declare):
                 (target,) = writes(statement) if isinstance(statement, Store) else [Element(statement.buffer)]
                 value = statement.value if isinstance(statement, Store) else statement.initial
-                if target.buffer.space != "local":
-                    yield _Act("store", name(target))
-                elif any(source.buffer is target.buffer for source in sources):
+                if any(source.buffer is target.buffer for source in sources):
                     yield _Act("accumulate", name(target))
                 elif sources and not _is_copy(value):
                     yield _Act("compute", name(target))
+                if target.buffer.space != "local":
+                    yield _Act("store", name(target))
 
 
 def _is_copy(value: Value | None) -> bool:

@@ -3,47 +3,69 @@
 from __future__ import annotations
 
 import statistics
-import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fuser.ir.fusion import Fusion
+from fuser.report.explain import explain
+from fuser.report.stopwatch import Stopwatch
+from fuser.report.traffic import in_units
 from fuser.runtime import signature
 from fuser.runtime.arrays import is_array
 from fuser.runtime.devices.choice import check_name, emulator
-from fuser.runtime.devices.cuda import Cuda
 from fuser.runtime.program import Inputs, Program, planner_of
+from fuser.runtime.stages import aligned
 
-ROUNDS, CALLS = 5, 4
+CALLS = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Timing:
-    """`bandwidth` is the bytes of the inputs and outputs, per second."""
+    """Medians. `bandwidth` is the bytes of the inputs and outputs, per second."""
 
     seconds: float
     bandwidth: float
+    _kernels: Sequence[tuple[str, float, float]]  # each one's name, seconds, and the bytes that it moves
+
+    def __repr__(self) -> str:
+        call = ("the call", self.seconds, self.bandwidth * self.seconds)
+        rows = [
+            (name, f"{seconds * 1e6:,.1f} us", in_units(moved), f"{in_units(moved / seconds if seconds else 0)}/s")
+            for name, seconds, moved in (*self._kernels, call)
+        ]
+        return "\n".join(aligned([("kernel", "time", "bytes", "bandwidth"), *rows], right=(1, 2, 3)))
 
 
 def profile(fusion: Fusion, inputs: Inputs, *, device: str | None = None) -> Any:
-    """Run the fusion. The emulator counts its memory traffic; another device gives `.seconds` and `.bandwidth`."""
-    arguments = signature.in_order(fusion, inputs)
+    """Run the fusion. The emulator counts its memory traffic; another device gives `.seconds` and `.bandwidth`.
+
+    The result prints as a table with a row for each kernel.
+    """
+    arguments, planner = signature.in_order(fusion, inputs), planner_of(fusion)
     check_name(device)
-    chosen, call, ready = Program(planner_of(fusion), device)._prepare(arguments)
+    chosen = Program(planner, device)._prepare(arguments)[0]
+    report = explain(fusion, inputs, target=chosen.architecture)
+    launched = [
+        (made.kernel.name, sum(moved))
+        for made, moved in zip(report._scheduled, report._traffic(), strict=True)
+        if made.kernel.body
+    ]
     if chosen is emulator(counting=False):
-        from fuser.runtime.devices.emulator import Counts
+        from fuser.report.counts import CountedCall  # the emulator takes a while to import
 
-        _, call, ready = Program(planner_of(fusion), emulator(counting=True))._prepare(arguments)
-        return sum((counts for counts in call(ready) if isinstance(counts, Counts)), Counts())
+        _, call, ready = Program(planner, emulator(counting=True))._prepare(arguments)
+        counts: list[Any] = call(ready)
+        return CountedCall.of(fusion, [(name, found) for (name, _), found in zip(launched, counts, strict=True)])
 
-    def timed() -> float:
-        start = time.perf_counter()
-        for _ in range(CALLS):
-            call(ready)
-        if isinstance(chosen, Cuda):
-            chosen.synchronize()
-        return (time.perf_counter() - start) / CALLS
-
+    stopwatch = Stopwatch(chosen)
+    _, call, ready = Program(planner, stopwatch)._prepare(arguments)
     with chosen.active():
-        seconds = statistics.median([timed() for _ in range(ROUNDS + 1)][1:])
-    return Timing(seconds, sum(array.nbytes for array in ready if is_array(array)) / seconds)
+        marks: list[Any] = [call(ready) for _ in range(CALLS + 1)][1:]
+        seconds = statistics.median(stopwatch.between(m[0][0], m[-1][1]) for m in marks) if launched else 0.0
+        kernels = [
+            (name, statistics.median(stopwatch.between(*m[place]) for m in marks), moved)
+            for place, (name, moved) in enumerate(launched)
+        ]
+    moved = sum(array.nbytes for array in ready if is_array(array))
+    return Timing(seconds, moved / seconds if seconds else 0.0, kernels)

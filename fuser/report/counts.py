@@ -1,0 +1,54 @@
+"""What the emulator counted in a call, and the tensors behind what is wasteful."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fuser.codegen.outline import owner
+from fuser.ir.fusion import Fusion
+from fuser.report.traffic import in_units
+from fuser.runtime.devices.emulator import Counts
+from fuser.runtime.stages import aligned, definition
+
+POOR_EFFICIENCY = 0.75  # rows that do not begin on a sector still reach this
+
+
+@dataclass(frozen=True, repr=False)
+class CountedCall(Counts):
+    """The counts of a whole call."""
+
+    _kernels: Sequence[tuple[str, Counts]] = field(default=(), compare=False)
+    _definitions: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @staticmethod
+    def of(fusion: Fusion, kernels: Sequence[tuple[str, Counts]]) -> CountedCall:
+        total = sum((counts for _, counts in kernels), Counts())
+        definitions = {t.name: t.mention if t.is_input else "{} ({})".format(*definition(t)) for t in fusion.tensors}
+        return CountedCall(**vars(total), _kernels=kernels, _definitions=definitions)
+
+    def __repr__(self) -> str:
+        rows: list[Sequence[str]] = [("kernel", "read", "written", "requested", "sector efficiency", "bank conflicts")]
+        for name, counts in [*self._kernels, *([] if len(self._kernels) == 1 else [("all", self)])]:
+            moved = map(in_units, (counts.bytes_read, counts.bytes_written, counts.bytes_requested))
+            rows.append((name, *moved, f"{counts.sector_efficiency:.0%}", f"{counts.bank_conflicts:,}"))
+        return "\n".join([*aligned(rows, right=range(1, 6)), *self._findings()])
+
+    def _findings(self) -> Iterator[str]:
+        for name, kernel in self._kernels:
+            for label, counts in kernel.buffers.items():
+                # A row's statistic, or a scalar, wastes most of its sector and yet next to nothing.
+                matters = 20 * (counts.sector_bytes - counts.warp_bytes) > kernel.sector_bytes
+                if counts.sector_efficiency < POOR_EFFICIENCY and matters:
+                    yield (
+                        f"{name}: {self._mention(label)} is poorly coalesced: warps use {counts.sector_efficiency:.0%} "
+                        "of the sectors that they touch; run threadIdx.x along its contiguous axis, or vectorize that"
+                    )
+                if counts.bank_conflicts:
+                    yield (
+                        f"{name}: {self._mention(label)} has {counts.bank_conflicts:,} bank conflicts in shared "
+                        "memory; run threadIdx.x along its last loop, or change the tile's width"
+                    )
+
+    def _mention(self, label: str) -> str:
+        return self._definitions.get(owner(label, self._definitions), label)
