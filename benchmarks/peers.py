@@ -20,7 +20,7 @@ def numpy_runner(workload, inputs):
 def eager_runner(workload, inputs):
     import torch
 
-    return _torch_form(workload), [torch.from_numpy(array) for array in inputs]
+    return torch_form(workload), [torch.from_numpy(array) for array in inputs]
 
 
 def inductor_runner(workload, inputs):
@@ -65,7 +65,7 @@ def _jax_form(workload):
     return best.get(workload.formula) or functools.partial(workload.formula, jax.numpy)
 
 
-def _torch_form(workload):
+def torch_form(workload):
     import torch
     from torch.nn import functional
 
