@@ -83,6 +83,8 @@ def along_rows(shape: Shape, most_threads: int) -> Tiling:
         return Tiling(True, shape.lanes, 128 // along, along, unroll=1, rows=unroll // 2)
     enough = (threads for threads in (WARP // 4, WARP, 128, 256) if threads >= fewest and threads * unroll >= vectors)
     along = next(enough, most_threads)
+    if shape.lanes > 4 and 2 * vectors <= along * unroll == WARP:  # as 128 halves would leave every other load idle
+        along //= 2
     return Tiling(True, shape.lanes, max(128 // along, 1), along, unroll)
 
 
