@@ -1,9 +1,18 @@
 import functools
+import os
+import tempfile
 
 import pytest
 
 from fuser.runtime.devices.cuda import gpu_available
 from tests.support.running import run_on
+
+
+def pytest_configure(config):
+    """No test sees a kernel of an earlier run, or leaves one in the user's cache."""
+    folder = tempfile.TemporaryDirectory(prefix="fuser-tests-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["FUSER_CACHE_DIR"] = folder.name
 
 
 def pytest_collection_modifyitems(items):

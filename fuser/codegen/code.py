@@ -9,7 +9,7 @@ import numpy as np
 
 from fuser.lower.kernel import Kernel
 
-Role = Literal["scalar", "input", "output", "workspace", "zeroed"]
+Role = Literal["scalar", "input", "output", "updated", "workspace", "zeroed"]
 _ROLES: dict[str, Role] = {role: role for role in ("scalar", "input", "output", "workspace", "zeroed")}
 
 
@@ -17,7 +17,8 @@ _ROLES: dict[str, Role] = {role: role for role in ("scalar", "input", "output", 
 class Parameter:
     """A kernel parameter: a value if its role is "scalar", else a pointer to the array's element [0, ..., 0].
 
-    An input is only read. An output or workspace starts unwritten, and "zeroed" starts as zeros.
+    An input is only read. An output or workspace starts unwritten, and "zeroed" starts as zeros. An
+    "updated" array is an output that starts as an input.
     """
 
     label: str  # the user's own text: for messages only

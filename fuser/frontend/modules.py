@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -16,13 +15,14 @@ from typing import Any
 
 from fuser.frontend.proxy import FUNCTIONS, Proxy, call, contents, dispatch
 from fuser.frontend.trace import ACTIVE
+from fuser.runtime.locks import ProcessLock
 
 _MODULES = ("numpy", "cupy", "cupy.linalg")
 _FILLED = ("zeros", "ones", "empty", "full")
 _CONVERSIONS = ("array", "asarray", "asanyarray", "ascontiguousarray")
 _IN_NUMPY = frozenset((*_FILLED, *_CONVERSIONS, "take", "isscalar"))
 
-_lock = threading.Lock()
+_lock = ProcessLock()
 _traces = 0
 
 
@@ -41,13 +41,13 @@ class _Intercepted(ModuleType):
 @contextmanager
 def intercepting() -> Iterator[None]:
     global _traces
-    with _lock:
+    with _lock():
         _traces += 1
         _change_class(ModuleType, _Intercepted)
     try:
         yield
     finally:
-        with _lock:
+        with _lock():
             _traces -= 1
             if not _traces:
                 _change_class(_Intercepted, ModuleType)

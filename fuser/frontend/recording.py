@@ -13,6 +13,7 @@ import numpy as np
 
 from fuser.errors import DefinitionError, FuserError
 from fuser.frontend.arguments import declare, parts, rebuilt
+from fuser.frontend.array import Traced
 from fuser.frontend.guards import Guards
 from fuser.frontend.library.operations import as_array
 from fuser.frontend.modules import intercepting
@@ -33,6 +34,7 @@ class Recording:
     fusion: BoundFusion
     guards: Guards
     result: Builder
+    plain: type | None  # `Traced` if it returns one array, `tuple` if a tuple of nothing but arrays
 
     def for_shapes(self, inputs: Sequence[Any]) -> list[Any] | None:
         """The slots for `guards.for_numbers`, if the recording holds for arrays of these shapes."""
@@ -62,8 +64,9 @@ def record(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
             if now.keys() != given.keys() or any(now[at] is not part for at, part in given.items()):
                 raise DefinitionError(f"{trace.name} writes to its argument {name}; return the new values instead")
         result = _builder(value, outputs, returned)
+        plain = Traced if is_array(value) else tuple if type(value) is tuple and all(map(is_array, value)) else None
     trace.finish(outputs)
-    return Recording(trace.fusion, trace.tape.finish(returned), result)
+    return Recording(trace.fusion, trace.tape.finish(returned), result, plain)
 
 
 def _names(function: Callable[..., Any]) -> Iterator[str]:

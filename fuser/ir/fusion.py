@@ -37,6 +37,14 @@ class Fusion:
     def __repr__(self) -> str:
         return describe_fusion(self)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"consumers": [tensor.consumers for tensor in self.tensors]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for tensor, consumers in zip(state["tensors"], state.pop("consumers"), strict=True):
+            tensor.consumers = consumers
+        vars(self).update(state)
+
     def input(self, name: str, shape: Sequence[str | int], dtype: Any = "float32") -> TensorView:
         """Declare an array argument. A shape entry is a name (symbolic), an int (static) or 1 (broadcast)."""
         if not isinstance(shape, tuple | list):

@@ -64,6 +64,10 @@ class TensorView(Operators):
     def __hash__(self) -> int:
         return id(self)
 
+    def __getstate__(self) -> dict[str, object]:
+        """The fusion restores the consumers: pickle would recurse along them to the end of the graph."""
+        return {name: value for name, value in vars(self).items() if name != "consumers"}
+
     def __repr__(self) -> str:
         return describe_tensor(self)
 

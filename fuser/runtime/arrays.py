@@ -25,8 +25,10 @@ def is_of(library: str, name: str, value: Any) -> bool:
 
 
 def describe(array: Any, role: str) -> Description:
-    if isinstance(array, np.ndarray):
+    if issubclass(type(array), np.ndarray):  # a traced array passes `isinstance`, but has no memory
         return HOST.describe(array, role)
+    if type(array) is not array.__class__:
+        raise InputError(f"{role} only stands for an array; a jitted function can call a jitted one, but not a program")
     if is_of("cupy", "ndarray", array):
         return CuPyHome(sys.modules["cupy"], array.device.id).describe(array, role)
     if _is_tensor(array):

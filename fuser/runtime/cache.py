@@ -1,18 +1,16 @@
-"""The kernels that this process has compiled, found again by their source."""
+"""The kernels that this process has loaded, found again by their source."""
 
 from __future__ import annotations
 
-import threading
+import functools
 from dataclasses import dataclass
 
 from fuser.codegen.code import Code
+from fuser.runtime import disk
 from fuser.runtime.devices.interface import Device, Launcher
+from fuser.runtime.locks import COMPILING
 
 MOST_KERNELS = 1024
-
-_lock = threading.Lock()
-_loaded: dict[tuple[Device, Code], Launcher] = {}  # the least recently used first
-_compiles = 0
 
 
 @dataclass(frozen=True)
@@ -21,18 +19,19 @@ class CacheInfo:
 
 
 def cache_info() -> CacheInfo:
-    """`.compiles` is the number of kernels compiled in this process."""
-    return CacheInfo(_compiles)
+    """`.compiles` is the number of kernels compiled in this process. Those found on disk do not count."""
+    return CacheInfo(disk.compiles)
 
 
 def load(device: Device, code: Code) -> Launcher:
-    global _compiles
-    with _lock:
-        launcher = _loaded.pop((device, code), None)
-        if launcher is None:
-            launcher = device.load(code)
-            _compiles += 1
-        _loaded[device, code] = launcher
-        if len(_loaded) > MOST_KERNELS:
-            del _loaded[next(iter(_loaded))]
-        return launcher
+    loaded = _place(device, code)
+    if not loaded:
+        with COMPILING:
+            if not (loaded := _place(device, code)):
+                loaded.append(device.load(code))
+    return loaded[0]
+
+
+@functools.lru_cache(MOST_KERNELS)
+def _place(device: Device, code: Code) -> list[Launcher]:
+    return []

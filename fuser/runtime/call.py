@@ -6,9 +6,10 @@ size, and Python compiles it once for all the calls of a plan.
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,13 @@ MOST_LANES = 64
 Function = Callable[..., Any]
 
 
+class Start(NamedTuple):
+    """By slot: the inputs that the caller does not pass, and what converts each number that it does."""
+
+    bound: Mapping[int, Array]
+    receivers: Mapping[int, Function | None]
+
+
 def launch_shape(kernel: Kernel, values: Values) -> tuple[Dim3, Dim3]:
     (x, y, z), (tx, ty, tz) = map(values, kernel.grid), map(values, kernel.block)
     return (x, y, z), (tx, ty, tz)
@@ -38,6 +46,7 @@ class Call:
         self._bound: list[Any] = []
         self._lines: list[str] = []
         self._results: list[str] = []
+        self._plain: Function | None = None
         self._scalars = {slot: tensor.dtype for tensor, slot in planner.scalars.items()}
         self._fixed: dict[int, Any] = {}  # the scalars that follow from the sizes
         self._compute_scalars(planner)
@@ -54,23 +63,27 @@ class Call:
 
     def __call__(self, arguments: Sequence[Any]) -> list[object]:
         """Run the kernels on the inputs and outputs, all on the device. Return what each launch returned."""
+        if self._plain is None:
+            self._plain = self._function(range(len(arguments)), [], f"[{', '.join(self._results)}]")
         results: list[object] = self._plain(*arguments)
         return results
 
-    def shortcut(
-        self, receivers: Mapping[int, Function | None], bound: Mapping[int, Array], outputs: Sequence[Description]
-    ) -> Callable[[bool], Function]:
-        """What makes a function from the caller's arguments to new outputs: a tuple, or if asked the only one."""
-        places = range(self._inputs, self._inputs + self._outputs)
-        start = [f"s{slot} = {self._bind(array)}" for slot, array in bound.items()]
-        start += [f"s{slot} = {self._bind(receive)}(s{slot})" for slot, receive in receivers.items() if receive]
-        start += [f"s{slot} = {self._bind(self._home.maker(o))}()" for slot, o in zip(places, outputs, strict=True)]
-        given = [slot for slot in range(self._inputs) if slot not in bound]
-        return lambda only: self._function(given, start, f"s{places[0]}" if only else f"({_slots(places)})")
+    def shortcut(self, start: Start, outputs: Sequence[Description] | None, only: bool = False) -> Function:
+        """A function from the caller's arguments to a tuple of new outputs, or to the `only` one.
 
-    @functools.cached_property
-    def _plain(self) -> Function:
-        return self._function(range(self._inputs + self._outputs), [], f"[{', '.join(self._results)}]")
+        Without descriptions of `outputs` to make, it takes them after the arguments.
+        """
+        twin = copy.copy(self)  # with bindings of its own
+        twin._bound = [*self._bound]
+        places = range(self._inputs, self._inputs + self._outputs)
+        lines = [f"s{slot} = {twin._bind(array)}" for slot, array in start.bound.items()]
+        lines += [f"s{slot} = {twin._bind(take)}(s{slot})" for slot, take in start.receivers.items() if take]
+        given = [slot for slot in range(self._inputs) if slot not in start.bound]
+        if outputs is None:
+            given += places
+        else:
+            lines += [f"s{at} = {twin._bind(self._home.maker(o))}()" for at, o in zip(places, outputs, strict=True)]
+        return twin._function(given, lines, f"s{places[0]}" if only else f"({_slots(places)})")
 
     def _function(self, given: Iterable[int], start: list[str], result: str) -> Function:
         parameters, lines = _slots(given), [*start, *self._lines, f"return {result}"]
@@ -119,10 +132,9 @@ class Call:
                 self._lines.append(f"{name} = {self._fresh(buffer, buffer is kernel.flags)}")
             passed.append(f"{self._bind(handle)}({name})" if handle else name)
         launch = self._device.bind(launcher, *launch_shape(kernel, self._values), sizes, home)
-        self._results.append(f"r{len(self._results)}")
-        self._lines.append(
-            f"{self._results[-1]} = {self._bind(launch)}({', '.join(passed + [*map(self._bind, sizes)])})"
-        )
+        self._results.append(result := f"r{len(self._results)}")
+        passed += map(self._bind, sizes)
+        self._lines.append(f"{result} = {self._bind(launch)}({', '.join(passed)})")
         if kernel.flags:
             self._lines.append(f"{self._bind(functools.partial(_check_flags, home, kernel.complaints))}(flags)")
 

@@ -13,7 +13,7 @@ import numpy as np
 from fuser.errors import InputError
 from fuser.runtime.devices.cuda import import_cupy
 from fuser.runtime.devices.interface import Array
-from fuser.runtime.homes import Description, Home, HostArray
+from fuser.runtime.homes import Home, HostArray
 
 _DLPACK_HOST, _DLPACK_CUDA = (1, 3), (2, 13)  # plain and pinned memory; device and managed memory
 
@@ -21,7 +21,8 @@ _DLPACK_HOST, _DLPACK_CUDA = (1, 3), (2, 13)  # plain and pinned memory; device 
 def is_foreign(value: Any) -> bool:
     kind = type(value)
     offers = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
-    return offers and not issubclass(kind, np.generic)
+    offers = offers or "__cuda_array_interface__" in getattr(value, "__dict__", ())
+    return offers and not issubclass(kind, np.generic | type)
 
 
 class ForeignHome(Home):
@@ -58,6 +59,8 @@ class ForeignHome(Home):
                 yield
                 for other in others:
                     other.wait_event(first.record())
+                if not streams:  # nothing else would keep the owner from reusing the memory too early
+                    first.synchronize()
 
     def adopt(self, result: Array, like: Array) -> Array:
         """A new NumPy or CuPy array as one of this library's, where it offers a way."""
@@ -68,9 +71,6 @@ class ForeignHome(Home):
         if hasattr(like, "__cuda_ndarray__"):
             return sys.modules["numba.cuda"].as_cuda_array(result, sync=False)
         return result
-
-    def describe(self, array: Array, role: str) -> Description:
-        raise NotImplementedError("its view is described")
 
 
 class _Stream:
@@ -109,5 +109,9 @@ def view_of(array: Array, role: str) -> Array:
 
 
 def _interface(array: Array) -> dict[str, Any] | None:
-    """DLPack comes first, as it has bfloat16 and lets the owner order the streams."""
-    return None if hasattr(array, "__dlpack_device__") else getattr(array, "__cuda_array_interface__", None)
+    """Unless that names a stream, DLPack is better: it has bfloat16, and lets the owner order the streams."""
+    try:
+        interface: dict[str, Any] = array.__cuda_array_interface__
+    except (AttributeError, RuntimeError, TypeError):
+        return None
+    return interface if interface.get("stream") or not hasattr(array, "__dlpack_device__") else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import threading
@@ -22,6 +23,7 @@ HostArray = np.ndarray[Any, Any]
 # own large arrays, modulo 4 KiB: just ahead of them, each would stall the next load.
 _PAGE_BYTES = 4096
 _LEAST_PAGED_BYTES = 64 << 10
+_HEADER_BYTES, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 class Description(NamedTuple):
@@ -68,8 +70,9 @@ class Home:
         return Description(self, array.dtype, array.shape, array.strides, self.address(array) % VECTOR_BYTES)
 
     def address(self, array: Array) -> int:
-        pointer: int = array.__array_interface__["data"][0]
-        return pointer
+        """The data pointer follows an array's header. `__array_interface__` takes five times as long to tell it."""
+        plain = np.asarray(array)
+        return _word_at(id(plain) + _HEADER_BYTES).value
 
     def maker(self, like: Description) -> Callable[[], Array]:
         """What makes a new array of that dense layout, at a multiple of 16 bytes."""
@@ -141,15 +144,20 @@ class CuPyHome(Home):
     def is_writable(self, array: Array) -> bool:
         return True
 
+    def assign(self, target: Array, source: Array) -> None:
+        with target.device:
+            target[...] = source
+
     def to_host(self, array: Array) -> HostArray:
         with array.device:
             return np.asarray(array.get())
 
     def from_host(self, array: HostArray) -> Array:
+        """Waits for the copy, as an array that a jitted function captured is later read on any stream."""
         with self.library.cuda.Device(self.gpu):
             if array.ndim == 0:  # CuPy uploads a 0-d array by filling one with its value, which turns -0.0 into 0.0
-                return self.library.asarray(array.reshape(1)).reshape(())
-            return self.library.asarray(array)
+                return self.library.asarray(array.reshape(1), blocking=True).reshape(())
+            return self.library.asarray(array, blocking=True)
 
     def lane(self) -> Hashable | None:
         stream = self.library.cuda.get_current_stream()  # one handle stands for every thread's own default stream

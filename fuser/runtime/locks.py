@@ -1,10 +1,15 @@
-"""A lock that survives `fork`."""
+"""Locks that survive `fork`."""
 
 from __future__ import annotations
 
 import os
 import threading
 from contextlib import AbstractContextManager
+
+# A fork waits for whoever plans or compiles, so no child starts with a half-imported module or a library's lock held.
+# It is one lock for all of that, since a fork that took several could meet a thread that takes them in another order.
+COMPILING = threading.RLock()
+os.register_at_fork(before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)
 
 
 class ProcessLock:

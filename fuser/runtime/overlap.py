@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from fuser.lower.context import VECTOR_BYTES
 from fuser.runtime.homes import Description
 
-_MOST_WORK = 100_000  # the exact question is NP-complete
+_MOST_WORK: Any = 100_000  # the exact question is NP-complete
 
 
 def overlaps_itself(array: Description) -> bool:
@@ -34,16 +36,46 @@ def overlapping(arrays: Sequence[tuple[int, Description]], written: int) -> Iter
     spans = []
     for place, (address, array) in enumerate(arrays):
         if 0 not in array.shape:
-            # Columns of one matrix all span the same bytes, but lie apart within each period.
-            spans.append((*(address + end for end in reach(array)), place))
-    period = np.gcd.reduce([_period(arrays[place][1]) for _, _, place in spans] or [0]).item()
+            start, end = reach(array)
+            spans.append((address + start, address + end, place))
     for group in _touching(spans):
+        # Columns of one matrix all span the same bytes, but lie apart within each row.
+        period = math.gcd(*(_period(arrays[place][1]) for _, _, place in group))
         phases = [(*_phase(*arrays[place], period), place) for _, _, place in group] if period else []
         for near in _touching(phases) if phases and all(end <= period for _, end, _ in phases) else [group]:
             places = sorted(place for _, _, place in near)
             for count, second in enumerate(places):
                 if second >= written:
                     yield from ((first, second) for first in places[:count] if _share(*arrays[first], *arrays[second]))
+
+
+def placement_test(arrays: Sequence[tuple[int, Description]], written: int) -> Callable[[Sequence[int]], bool]:
+    """A quick test of other addresses for such arrays: whether they overlap just as these do, and are as aligned.
+
+    Those from place `written` on may only lie exactly on others here. The test is false if their spans interleave.
+    """
+    first_at: dict[tuple[int, Description], int] = {}
+    for place, array in enumerate(arrays[written:], written):
+        first_at.setdefault(array, place)
+    twins = [(place, first_at[array]) for place, array in enumerate(arrays[:written]) if array in first_at]
+    apart = [
+        (place, *reach(array), place >= written)
+        for place, (address, array) in enumerate(arrays)
+        if 0 not in array.shape and (place >= written or (address, array) not in first_at)
+    ]
+    misalignments = [array.misalignment for _, array in arrays[written:]]
+
+    def test(addresses: Sequence[int]) -> bool:
+        any_end = written_end = 0
+        for start, end, writes in sorted([(addresses[at] + s, addresses[at] + e, w) for at, s, e, w in apart]):
+            if start < (any_end if writes else written_end):
+                return False
+            any_end, written_end = max(any_end, end), end if writes else written_end
+        if twins and any(addresses[one] != addresses[other] for one, other in twins):
+            return False
+        return [address % VECTOR_BYTES for address in addresses[written:]] == misalignments
+
+    return test
 
 
 def _touching(spans: list[tuple[int, int, int]]) -> list[list[tuple[int, int, int]]]:

@@ -6,7 +6,6 @@ between kernels.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,8 +16,10 @@ from fuser.ir.integers import Symbol, Values
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Argument, Example, Interface, Target
 from fuser.lower.kernel import Buffer, Kernel, Space
+from fuser.runtime import limits
 from fuser.runtime.homes import Description
 from fuser.runtime.layouts import Layout
+from fuser.runtime.locks import COMPILING
 from fuser.runtime.stages import show_stages
 from fuser.scheduler.auto.kernels import Scheduled, schedule_automatically, schedule_by_hand
 
@@ -35,7 +36,7 @@ class Step:
         return self.scheduled.kernel
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     example: Example
     steps: tuple[Step, ...]
@@ -45,6 +46,7 @@ class Planner:
     """Makes the plans of one fusion, which must not change, and finds one again for a call that it suits."""
 
     def __init__(self, fusion: Fusion) -> None:
+        limits.check_size(fusion)
         self.fusion = fusion
         self._arguments = [*fusion.inputs.values(), *fusion.outputs]
         self._layouts = {
@@ -56,8 +58,7 @@ class Planner:
         numbered = enumerate([*self._arguments, *computed])
         self.scalars: dict[TensorView, int] = {tensor: slot for slot, tensor in numbered if tensor.is_scalar}
         self.slots = len(self._arguments) + len(computed)
-        self._lock = threading.Lock()
-        self._plans: dict[Target, list[Plan]] = {}
+        self._plans: dict[Target, tuple[Plan, ...]] = {}  # the newest first
 
     def values(self, sizes: Mapping[Symbol, int], arrays: Sequence[Description | None]) -> Values:
         """All that a plan may depend on, given the description of each input and output."""
@@ -68,13 +69,14 @@ class Planner:
         return Values(known)
 
     def plan(self, values: Values, target: Target) -> Plan:
-        with self._lock:
-            plans = self._plans.setdefault(target, [])
-            found = next((plan for plan in plans if plan.example.agrees_with(values)), None)
-            if found is None:
-                found = self._build(Example(values), target)
-                plans.insert(0, found)
-                del plans[MOST_PLANS:]
+        seen = self._plans.get(target, ())
+        if found := next((plan for plan in seen if plan.example.agrees_with(values)), None):
+            return found
+        with COMPILING:
+            if self._plans.get(target, ()) is not seen:  # another thread has added one
+                return self.plan(values, target)
+            found = self._build(Example(values), target)
+            self._plans[target] = (found, *seen)[:MOST_PLANS]
             return found
 
     def _build(self, example: Example, target: Target) -> Plan:
@@ -83,14 +85,19 @@ class Planner:
             buffer = Buffer(tensor.name, tensor.dtype, space, slot=slot, misalignment=layout.misalignment)
             return Argument(buffer, layout.offset(example))
 
+        if self.fusion.is_scheduled and not target.is_cpu:
+            limits.check_arrays(self.fusion)
         count = len(self.fusion.inputs)
         inputs = {self._arguments[slot]: argument(slot, "input") for slot in self._layouts if slot < count}
         inputs |= {t: Argument(Buffer(t.name, t.dtype, "scalar", slot=slot)) for t, slot in self.scalars.items()}
         interface = Interface(inputs, [argument(slot, "output") for slot in range(count, len(self._arguments))])
         if self.fusion.is_scheduled:
             kernels = [schedule_by_hand(self.fusion, interface, example, target)]
+            limits.check_unrolling(kernels[0].kernel)
         else:
             kernels = schedule_automatically(self.fusion, interface, self.slots, example, target)
         steps = tuple(Step(made, print_kernel(made.kernel, target)) for made in kernels)
+        for step in () if target.is_cpu else steps:
+            limits.check_parameters(step.code)
         show_stages(self.fusion, kernels, [step.code.source for step in steps], example.peek)
         return Plan(example, steps)

@@ -13,21 +13,21 @@ from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Symbol
 from fuser.lower.context import Target
 from fuser.runtime import signature
-from fuser.runtime.arrays import is_aligned
-from fuser.runtime.call import Call, Function
+from fuser.runtime.arrays import describe, is_aligned
+from fuser.runtime.call import Call, Function, Start
 from fuser.runtime.devices.choice import check_name, choose
 from fuser.runtime.devices.interface import Array, Device
 from fuser.runtime.foreign import ForeignHome, view_of
 from fuser.runtime.homes import Description, Home
-from fuser.runtime.keys import MOST_KEYS, Key, key_of, remember
-from fuser.runtime.locks import ProcessLock
-from fuser.runtime.overlap import overlapping
-from fuser.runtime.plan import Planner
+from fuser.runtime.keys import MOST_KEYS, Key, is_whole, key_of, remember
+from fuser.runtime.locks import COMPILING
+from fuser.runtime.overlap import overlapping, placement_test
+from fuser.runtime.plan import MOST_PLANS, Planner
 from fuser.runtime.scalars import receiver
+from fuser.runtime.updates import Updates, in_place
 
 Inputs = Sequence[Any] | Mapping[str, Any]
 Descriptions = tuple[Description | None, ...]
-Updates = tuple[tuple[int, int], ...]  # the slots of an input and of the output that lies exactly on it
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +51,21 @@ class Program:
         self._device_for = functools.cache(functools.partial(choose, device, planner.fusion))
         self._route = functools.lru_cache(MOST_KEYS)(self._find_route)
         self._call = functools.lru_cache(MOST_KEYS)(self._make_call)
+        self._in_place = functools.lru_cache(MOST_PLANS)(functools.partial(in_place, planner.fusion))
         self._warm: dict[Key, Function] = {}
+        self._writers: dict[Key, Function] = {}
 
     def __call__(self, *inputs: Any, out: Sequence[Array] | None = None) -> tuple[Array, ...]:
         if out is not None:
+            if type(out) is list or type(out) is tuple:
+                write = self._writers.get((*key_of((*inputs, *out)), len(out)))
+                if write and (results := write(*inputs, *out)):
+                    return results  # type: ignore[no-any-return]
             return self._run(inputs, out)
         function = self._warm.get(key := key_of(inputs))
         if function is None:
+            if not is_whole(key):
+                return self._run(inputs, None)
             function = self._specialised(inputs)
             remember(self._warm, key, function)
         return function(*inputs)  # type: ignore[no-any-return]
@@ -68,22 +76,53 @@ class Program:
     def _specialised(self, inputs: Sequence[Any], only: bool = False) -> Function:
         """A function for all inputs with the key of these. With `only`, it returns the first output alone."""
         arguments, route = self._accept(inputs)
-        bound = signature.bound_slots(self._fusion)
+        if (start := self._start(inputs, arguments, route)) is None:
+            return (lambda *inputs: self._run(inputs, None)[0]) if only else lambda *inputs: self._run(inputs, None)
+        with route.device.active():
+            call = self._call(route, route.inputs, route.outputs, ())
+        assert call is not None
+        function = call.shortcut(start, route.outputs, only)
+        if (precondition := getattr(self._fusion, "precondition", None)) is None:
+            return function
+        return lambda *inputs: precondition(inputs) or function(*inputs)
+
+    def _start(self, inputs: Sequence[Any], arguments: Sequence[Any], route: _Route) -> Start | None:
+        """None unless all inputs with the key of these can go straight to the kernels."""
+        bound = {slot: arguments[slot] for slot in signature.bound_slots(self._fusion)}
         given = dict(zip((slot for slot in range(len(arguments)) if slot not in bound), inputs, strict=True))
         tensors = list(self._fusion.inputs.values())
         plain = all(tensors[slot].is_scalar or value is arguments[slot] for slot, value in given.items())
         # The key of a NumPy array lacks its alignment, which only the cpu device can do without.
         keyed = route.home.gpu is not None or route.device.architecture.startswith("cpu")
         if not (route.direct and plain and keyed and route.working == route.home):
-            return (lambda *inputs: self._run(inputs, None)[0]) if only else lambda *inputs: self._run(inputs, None)
-        with route.device.active():
-            call = self._call(route, route.inputs, route.outputs, ())
-        assert call is not None
-        receivers = {s: receiver(tensors[s], type(value)) for s, value in given.items() if tensors[s].is_scalar}
-        function = call.shortcut(receivers, {slot: arguments[slot] for slot in bound}, route.outputs)(only)
-        if (precondition := getattr(self._fusion, "precondition", None)) is None:
-            return function
-        return lambda *inputs: precondition(inputs) or function(*inputs)
+            return None
+        return Start(
+            bound, {s: receiver(tensors[s], type(value)) for s, value in given.items() if tensors[s].is_scalar}
+        )
+
+    def _remember_writer(self, call: Call, start: Start, inputs: Sequence[Any], out: Sequence[Array]) -> None:
+        """For calls with the same key. The function returns None where it cannot vouch for `out`."""
+        given, count = (*inputs, *out), len(inputs)
+        tensors = [tensor for slot, tensor in enumerate(self._fusion.inputs.values()) if slot not in start.bound]
+        places = [place for place in range(len(given)) if place >= count or not tensors[place].is_scalar]
+        described = [describe(given[place], "an array") for place in places]
+        home, function = described[-1].home, call.shortcut(start, None)
+        placed = [(home.address(given[place]), found) for place, found in zip(places, described, strict=True)]
+        is_alike = placement_test(placed, len(places) - len(out))
+        address, is_writable, note_written = home.address, home.is_writable, home.note_written
+        precondition = getattr(self._fusion, "precondition", None)
+
+        def write(*given: Any) -> tuple[Array, ...] | None:
+            if not (is_alike([address(given[place]) for place in places]) and all(map(is_writable, given[count:]))):
+                return None
+            if precondition:
+                precondition(given[:count])
+            results: tuple[Array, ...] = function(*given)
+            for array in results:
+                note_written(array)
+            return results
+
+        remember(self._writers, (*key_of(given), len(out)), write)
 
     def _prepare(self, inputs: Sequence[Any]) -> tuple[Device, Call, list[Any]]:
         """Compile for these inputs. Return the device, the call, and its arguments with room for the outputs."""
@@ -105,7 +144,9 @@ class Program:
                 return tuple(out or (home.adopt(result, foreign[0]) for result in results))
         with route.device.active():
             if out is not None:
-                self._run_into(arguments, route, out, wanted)
+                call = self._run_into(arguments, route, out, wanted)
+                if call and home == route.home and (start := self._start(inputs, arguments, route)):
+                    self._remember_writer(call, start, inputs, out)
                 return tuple(out)
             call, ready = self._ready(route, *self._deliver(arguments, route))
             call(ready)
@@ -113,7 +154,8 @@ class Program:
 
     def _run_into(
         self, arguments: list[Any], route: _Route, out: Sequence[Array], wanted: tuple[Description, ...]
-    ) -> None:
+    ) -> Call | None:
+        """Return the call, if it wrote straight into `out`."""
         home, count = wanted[0].home, len(arguments)
         arguments, described = self._deliver(arguments, route)
         updates = _updates([*arguments, *out], described + wanted, count)
@@ -124,11 +166,12 @@ class Program:
             call([*arguments, *out])
             for array in out:
                 home.note_written(array)
-        else:
-            call, ready = self._ready(route, arguments, described)
-            call(ready)
-            for array, result in zip(out, ready[count:], strict=True):
-                home.assign(array, _move(result, route.working, home))
+            return call
+        call, ready = self._ready(route, arguments, described)
+        call(ready)
+        for array, result in zip(out, ready[count:], strict=True):
+            home.assign(array, _move(result, route.working, home))
+        return None
 
     def _accept(self, inputs: Sequence[Any]) -> tuple[list[Any], _Route]:
         arguments = signature.as_arguments(self._fusion, inputs)
@@ -163,14 +206,13 @@ class Program:
         self, route: _Route, inputs: Descriptions, outputs: tuple[Description, ...], updates: Updates
     ) -> Call | None:
         """None if the kernels cannot make these updates in place."""
-        if updates:
-            return None
         target = Target.named(route.device.architecture)
         if target.is_cpu:  # its loads take any address, so one kernel serves them all
             inputs = tuple(found and found._replace(misalignment=0) for found in inputs)
         values = self._planner.values(route.sizes, inputs + outputs)
-        steps = self._planner.plan(values, target).steps
-        return Call(self._planner, steps, values, route.device, route.working)
+        plan = self._planner.plan(values, target)
+        steps = self._in_place(plan, updates, target) if updates else plan.steps
+        return None if steps is None else Call(self._planner, steps, values, route.device, route.working)
 
 
 def compile(fusion: Fusion, inputs: Inputs, *, device: str | None = None) -> Program:
@@ -189,7 +231,6 @@ def run(
     return program_of(fusion, device)(*arguments, out=out)
 
 
-_lock = ProcessLock()
 _compiled: WeakKeyDictionary[Fusion, tuple[int, Planner, dict[str | None, Program]]] = WeakKeyDictionary()
 
 
@@ -206,7 +247,7 @@ def program_of(fusion: Fusion, device: str | None) -> Program:
 
 def _entry(fusion: Fusion) -> tuple[int, Planner, dict[str | None, Program]]:
     if (entry := _compiled.get(fusion)) is None or entry[0] != fusion.version:
-        with _lock():
+        with COMPILING:
             if (entry := _compiled.get(fusion)) is None or entry[0] != fusion.version:
                 entry = _compiled[fusion] = fusion.version, Planner(fusion.copy()), {}
     return entry

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fuser.errors import InputError
-from fuser.ir.dtypes import computed
+from fuser.ir.dtypes import FLOAT32, FLOAT64, computed
 from fuser.ir.operations import DType, Elementwise
 from fuser.ir.primitives import PRIMITIVES
 from fuser.ir.tensor import TensorView
+
+# On Python's floats these give NumPy's bits and never warn, which spares the microseconds of `np.errstate`.
+_AS_PYTHON = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
 
 
 def as_scalar(tensor: TensorView, value: Any) -> Any:
@@ -34,7 +38,7 @@ def receiver(tensor: TensorView, kind: type) -> Callable[[Any], Any] | None:
     if kind is tensor.dtype.type or (kind is float and tensor.dtype == np.float64):
         return None
     if kind is int and tensor.dtype in (np.int64, np.float64):
-        return tensor.dtype.type  # type: ignore[no-any-return]
+        return tensor.dtype.type
     return caster(np.dtype(float), tensor.dtype) if kind is float and tensor.dtype.kind == "f" else _checked(tensor)
 
 
@@ -50,7 +54,7 @@ def caster(source: DType, target: DType) -> Callable[[Any], Any]:
 
     if source == target or (source.kind in "biu" and target in (np.float32, np.float64)):
         return make
-    if (source, target) == (np.float64, np.float32):
+    if (source, target) == (FLOAT64, FLOAT32):
         return lambda value: make(value) if 1e-37 < abs(value) < 1e38 else quietly(value)
     return quietly
 
@@ -66,6 +70,8 @@ def evaluator(tensor: TensorView) -> Callable[..., Any]:
         result = evaluate(*[cast(operand) for cast, operand in zip(casts, operands, strict=True)])
         return result if result.dtype == dtype else caster(result.dtype, dtype)(result)
 
+    if (quick := _AS_PYTHON.get(operation.primitive)) and operation.dtypes == (FLOAT64, FLOAT64):
+        return lambda left, right: quick(float(left), float(right)) if right else value(left, right)
     return value
 
 

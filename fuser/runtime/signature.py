@@ -26,6 +26,9 @@ class BoundFusion(Fusion):
         self.precondition: Callable[[Sequence[Any]], None] | None = None
         self._placed: dict[tuple[str, Home], Any] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_placed": {}}
+
     def complete(self, inputs: Sequence[Any]) -> Sequence[Any]:
         """The caller's arguments, and the bound arrays in the same place as those."""
         if self.precondition:
@@ -143,13 +146,16 @@ def fresh_outputs(
 ) -> tuple[Description, ...]:
     """Row-major arrays, unless the schedule is automatic and all inputs of an output's shape lie in another order."""
     values = Values(sizes)
+    by_shape: dict[tuple[int, ...], set[tuple[int, ...]]] = {}
+    for found in filter(None, inputs):
+        by_shape.setdefault(found.shape, set()).add(axis_order(found.shape, found.strides))
     outputs = []
     for place, tensor in enumerate(fusion.outputs):
         shape = tuple(map(values, tensor.shape))
         if isinstance(fusion, OrderedFusion):
             outputs.append(dense(shape, tensor.dtype, fusion.orders[place], home))
             continue
-        orders = {axis_order(shape, found.strides) for found in inputs if found and found.shape == shape}
+        orders = set(by_shape.get(shape, ()))
         follow = len(orders) == 1 and not fusion.is_scheduled
         outputs.append(dense(shape, tensor.dtype, orders.pop() if follow else range(len(shape)), home))
     return tuple(outputs)

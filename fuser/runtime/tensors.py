@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuser.errors import InputError
+from fuser.ir.dtypes import NAMES, as_dtype
 from fuser.ir.operations import DType
 from fuser.lower.context import VECTOR_BYTES
 from fuser.runtime.devices.interface import Array
@@ -32,8 +33,9 @@ class TorchHome(Home):
                 f"{role} requires a gradient, which a kernel would drop; detach it, call under torch.no_grad(), "
                 'or use torch.compile(backend="fuser")'
             )
-        if (dtype := _numpy_dtype(str(array.dtype).removeprefix("torch."))) is None:
+        if (name := str(array.dtype).removeprefix("torch.")) not in NAMES:
             raise InputError(f"{role} is {array.dtype}, which is not supported; convert it with .to(dtype)")
+        dtype = as_dtype(name)
         try:
             address = array.data_ptr() if type(array).__torch_dispatch__ is torch.Tensor.__torch_dispatch__ else None
         except RuntimeError:
@@ -102,13 +104,3 @@ class TorchHome(Home):
     def _options(self, dtype: DType) -> dict[str, Any]:
         device = self.library.device("cpu" if self.gpu is None else f"cuda:{self.gpu}")
         return {"dtype": getattr(self.library, dtype.name), "device": device}
-
-
-@functools.cache
-def _numpy_dtype(name: str) -> DType | None:
-    if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    known = name in np.sctypeDict and np.dtype(name).kind in "biufc" and np.dtype(name).isbuiltin == 1
-    return np.dtype(name) if known else None

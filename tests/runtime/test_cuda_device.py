@@ -1,6 +1,7 @@
 """A test that takes `cupy` runs twice: on the fake, and on a real GPU where there is one."""
 
 import importlib
+import math
 import subprocess
 import sys
 import tempfile
@@ -11,8 +12,10 @@ import pytest
 
 from fuser.codegen.code import Code, Parameter, SharedRegion
 from fuser.errors import DeviceError
+from fuser.runtime.arrays import describe
 from fuser.runtime.devices.cuda import Cuda, gpu_available
 from fuser.runtime.devices.nvrtc import compile_cubin
+from fuser.runtime.homes import HOST, dense
 from tests.support import fake_cupy
 from tests.support.fake_cupy import CUDADriverError, WrongLaunch
 
@@ -49,6 +52,19 @@ def reversal(shared_bytes):
     }}
     """
     return Code("reversal", source, (Parameter("y", I32, "output"),), (SharedRegion("tile", 0, shared_bytes),))
+
+
+def upload(host):
+    return Cuda().home_for(HOST).from_host(host)
+
+
+def empty(shape, dtype):
+    home = Cuda().home_for(HOST)
+    return home.maker(dense(shape, dtype, range(len(shape)), home))()
+
+
+def zeros(shape, dtype):
+    return Cuda().home_for(HOST).zeros(math.prod(shape), dtype).reshape(shape)
 
 
 def affine_arguments(cupy):
@@ -117,7 +133,7 @@ def test_active_nests_and_restores_the_gpu_after_any_error(fake):
     second = Cuda(1)
     with pytest.raises(KeyError), second.active():
         with Cuda(0).active(), second.active():
-            assert second.empty((1,), F32).device.id == 1
+            assert empty((1,), F32).device.id == 1
         assert Cuda().index == 1
         raise KeyError
     assert Cuda().index == 0
@@ -136,48 +152,44 @@ HOST_ARRAYS = {
 
 
 @pytest.mark.parametrize("host", HOST_ARRAYS.values(), ids=HOST_ARRAYS)
-def test_receive_uploads_the_same_bits_from_any_layout(cupy, device, host):
-    array = device.receive(host)
+def test_an_upload_has_the_same_bits_from_any_layout(cupy, device, host):
+    array = upload(host)
     assert isinstance(array, cupy.ndarray)
     assert (array.shape, array.dtype, array.get().tobytes()) == (host.shape, host.dtype, host.tobytes())
 
 
-def test_receive_copies_nothing_that_is_already_there(cupy, device):
-    view = cupy.asarray(GRID).T[::2]
-    assert device.receive(view) is view
-
-
-def test_receive_copies_from_another_gpu(fake):
-    view, second = fake.asarray(GRID)[:, ::2], Cuda(1)
-    with second.active():
-        array = second.receive(view)
+def test_a_gpu_keeps_the_arrays_that_it_has_and_no_others(fake):
+    first, second = (describe(fake.asarray(GRID), "x").home, Cuda(1).home_for(HOST))
+    assert Cuda(0).home_for(first) is first
+    assert Cuda(1).home_for(first) == second
+    array = second.from_host(first.to_host(fake.asarray(GRID)[:, ::2]))
     assert array.device.id == 1
     np.testing.assert_array_equal(array.get(), GRID[:, ::2], strict=True)
 
 
 def test_new_arrays_are_aligned_and_empty_ones_are_null(device):
-    for array in (device.empty((3, 5), F32), device.zeros((3, 5), F32)):
+    for array in (empty((3, 5), F32), zeros((3, 5), F32)):
         assert (array.data.ptr % 16, array.strides) == (0, (20, 4))
-    assert not device.zeros((3, 5), F32).get().any()
-    assert device.empty((0, 5), F32).data.ptr == 0
+    assert not zeros((3, 5), F32).get().any()
+    assert empty((0, 5), F32).data.ptr == 0
 
 
 def test_running_out_of_memory_is_a_device_error(cupy):
     device = Cuda()
     with pytest.raises(DeviceError, match=r"Out of memory.*free some arrays"), device.active():
-        device.empty((2**42,), F32)
+        empty((2**42,), F32)
 
 
 @pytest.mark.parametrize("scale", [1.0, 1e-40], ids=["normal", "subnormal"])
 def test_kernel_gives_the_bits_of_numpy(device, scale):
     x = np.random.default_rng(0).normal(size=300).astype(F32) * np.float32(scale)
-    a, b, y = np.float32(1.7), np.float32(0.3 * scale), device.empty(x.shape, F32)
-    device.load(AFFINE)((3, 1, 1), BLOCK, [device.receive(x), y, a, b, np.int32(x.size)])
+    a, b, y = np.float32(1.7), np.float32(0.3 * scale), empty(x.shape, F32)
+    device.load(AFFINE)((3, 1, 1), BLOCK, [upload(x), y, a, b, np.int32(x.size)])
     assert y.get().tobytes() == (x * a + b).tobytes()
 
 
 def test_a_view_is_passed_as_the_address_of_its_first_element(device):
-    x, y = device.receive(GRID), device.zeros((2, 6), F32)
+    x, y = upload(GRID), zeros((2, 6), F32)
     device.load(AFFINE)(ONE, BLOCK, [x[2], y[1], np.float32(1), np.float32(0), np.int32(6)])
     np.testing.assert_array_equal(y.get(), [np.zeros(6), GRID[2]])
 
@@ -194,21 +206,21 @@ def test_scalars_of_every_type_arrive_whole(device):
     }}
     extern "C" __global__ void scalars({declarations}unsigned char* y) {{ {stores} }}
     """
-    y = device.empty((len(values), 16), np.dtype("uint8"))
+    y = empty((len(values), 16), np.dtype("uint8"))
     parameters = (*(Parameter("v", value.dtype, "scalar") for value in values), Parameter("y", y.dtype, "output"))
     device.load(Code("scalars", source, parameters))(ONE, ONE, [*values, y])
     assert y.get().tobytes() == b"".join(value.tobytes().ljust(16, b"\0") for value in values)
 
 
 def test_an_empty_array_can_be_passed(device):
-    nothing = device.empty((0,), F32)
+    nothing = empty((0,), F32)
     device.load(AFFINE)(ONE, BLOCK, [nothing, nothing, np.float32(2), np.float32(3), np.int32(0)])
     assert nothing.get().size == 0
 
 
 @pytest.mark.parametrize("kilobytes", [48, 64])
 def test_shared_memory_works_on_both_sides_of_the_opt_in(device, kilobytes):
-    y = device.empty((128,), I32)
+    y = empty((128,), I32)
     device.load(reversal(kilobytes * 1024))(ONE, BLOCK, [y])
     np.testing.assert_array_equal(y.get(), np.arange(128)[::-1])
 
@@ -253,7 +265,7 @@ def test_launch_is_ordered_on_the_current_stream():
 
     device = Cuda()
     with device.active(), cupy.cuda.Stream(non_blocking=True):
-        launch, y = device.load(AFFINE), device.zeros((2**22,), F32)
+        launch, y = device.load(AFFINE), zeros((2**22,), F32)
         for _ in range(100):
             launch((y.size // 128, 1, 1), BLOCK, [y, y, np.float32(1), np.float32(1), np.int32(y.size)])
         assert (y.get() == 100).all()

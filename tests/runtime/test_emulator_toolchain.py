@@ -14,6 +14,7 @@ import pytest
 from fuser.codegen.code import Code, Parameter, SharedRegion
 from fuser.errors import DeviceError, KernelFault
 from fuser.runtime.devices.emulator import Emulator, library, toolchain
+from fuser.runtime.homes import HOST, dense
 
 SOURCE = """extern "C" __global__ void reverse(float* y, float first) {
     extern __shared__ __align__(16) unsigned char shared[];
@@ -49,13 +50,9 @@ def load_as_a_new_process_would():
     return Emulator().load(CODE)
 
 
-def test_new_arrays_are_aligned_and_foreign_ones_are_fetched():
-    device = Emulator()
-    empty, zeros = device.empty((3, 5), FLOAT), device.zeros((), np.dtype("c16"))
-    assert np.isnan(empty).all() and zeros == 0
-    assert empty.ctypes.data % 16 == zeros.ctypes.data % 16 == 0
-    assert device.receive(empty) is empty
-    assert device.receive(type("Foreign", (), {"get": lambda self: empty})()) is empty
+def test_new_arrays_are_aligned_and_poisoned():
+    empty = Emulator().home_for(HOST).maker(dense((3, 5), FLOAT, (0, 1), HOST))()
+    assert np.isnan(empty).all() and empty.ctypes.data % 16 == 0
 
 
 def test_cxx_may_hold_arguments_such_as_the_one_that_forces_ucontext(monkeypatch):
@@ -84,7 +81,7 @@ def test_a_scalar_of_the_wrong_size_is_refused():
 def test_the_runtime_is_cached_privately_and_rebuilt_if_damaged(monkeypatch, tmp_path):
     monkeypatch.setenv("FUSER_CACHE_DIR", str(tmp_path))
     load_as_a_new_process_would()
-    (entry,) = (tmp_path / "emulator").iterdir()
+    (entry,) = (path for path in tmp_path.glob("*/*/*") if path.read_bytes()[32:] == toolchain.find_toolchain().runtime)
     built, contents = entry.stat(), entry.read_bytes()
     assert (built.st_mode | entry.parent.stat().st_mode) & 0o077 == 0
     load_as_a_new_process_would()
@@ -96,6 +93,7 @@ def test_the_runtime_is_cached_privately_and_rebuilt_if_damaged(monkeypatch, tmp
 
 def test_an_unwritable_cache_only_costs_time(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
+    toolchain.find_toolchain()
     monkeypatch.setenv("FUSER_CACHE_DIR", str(tmp_path / "file"))
     check(Emulator().load(CODE))
 

@@ -8,7 +8,6 @@ import pytest
 
 import fuser
 from fuser import ops
-from tests.support import fake_cupy
 from tests.support.running import assert_close, normal
 from tests.support.schedules import start
 
@@ -168,11 +167,6 @@ def test_importing_fuser_loads_no_heavy_package():
     script = "import sys, fuser; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"networkx", "cupy", "numba", "llvmlite", "cuda", "torch"}.intersection(loaded)
-
-
-@pytest.fixture
-def cupy(monkeypatch):
-    return fake_cupy.install(monkeypatch)
 
 
 @pytest.mark.parametrize("named", ["cuda", None])

@@ -2,7 +2,6 @@
 
 It loads the real cubin, checks each launch against it, and runs the kernel's source on the emulator. What CuPy or the
 driver would refuse raises their error; what they would let through, to corrupt a result, raises `WrongLaunch`.
-There are no streams: everything has finished when its call returns.
 """
 
 import functools
@@ -17,6 +16,7 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 
 from fuser.runtime.devices.cuda import Cuda
+from tests.support import fake_streams
 
 _SHARED_LIMITS = {"75": 64 * 1024, "80": 163 * 1024, "86": 99 * 1024, "90": 227 * 1024, "120": 99 * 1024}
 
@@ -50,6 +50,7 @@ class _Machine:
     kernels: list = field(default_factory=list)
     launches: list = field(default_factory=list)
     images: dict = field(default_factory=dict)
+    lent: dict = field(default_factory=dict)  # by address
     thread: _Thread = field(default_factory=_Thread)
 
 
@@ -73,26 +74,18 @@ def install(monkeypatch, *, capabilities=("90", "80"), largest_allocation=2**30)
     monkeypatch.setattr(Cuda, "load", load_and_tell)
 
     cupy = ModuleType("cupy")
-    for public in (
-        ndarray,
-        asarray,
-        asnumpy,
-        empty,
-        zeros,
-        broadcast_to,
-        copyto,
-        may_share_memory,
-        RawModule,
-        RawKernel,
-    ):
+    for public in (ndarray, asarray, asnumpy, empty, zeros, broadcast_to, copyto, may_share_memory, RawModule):
         setattr(cupy, public.__name__, public)
     cupy.cuda = SimpleNamespace(
         Device=Device,
-        get_current_stream=lambda: SimpleNamespace(ptr=0, is_capturing=lambda: False),
+        Stream=fake_streams.Stream,
+        get_current_stream=fake_streams.get_current_stream,
         driver=SimpleNamespace(CUDADriverError=CUDADriverError),
         memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
         runtime=SimpleNamespace(CUDARuntimeError=CUDARuntimeError, getDevice=_current, getDeviceCount=_count),
     )
+    cupy.cuda.runtime.pointerGetAttributes = lambda address: SimpleNamespace(device=machine.lent[address].device.id)
+    fake_streams.log.clear()
     cupy.kernels, cupy.launches = machine.kernels, machine.launches
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     return cupy
@@ -235,10 +228,22 @@ def empty(shape, dtype=float, order="C"):
 def zeros(shape, dtype=float):
     array = empty(shape, dtype)
     array._allocation[...] = 0
+    fake_streams.log.append(("zeros", fake_streams.get_current_stream().ptr))
     return array
 
 
-def asarray(array, dtype=None):
+def lend(host, gpu):
+    """The address of another library's array, by which a kernel or `asarray` may then be given it."""
+    if gpu is not None:
+        _machine.lent[host.ctypes.data] = ndarray(host, Device(gpu), host)
+    return host.ctypes.data
+
+
+def asarray(array, dtype=None, *, blocking=False):
+    if interface := getattr(array, "__cuda_array_interface__", None):
+        if interface["stream"]:
+            fake_streams.log.append(("synchronize", interface["stream"]))
+        array = _machine.lent[interface["data"][0]]
     if isinstance(array, ndarray) and array.device.id == _current() and (dtype is None or dtype == array.dtype):
         return array
     host = np.asarray(array._host if isinstance(array, ndarray) else array, dtype)
@@ -344,6 +349,7 @@ class RawKernel:
             raise WrongLaunch(f"{len(args)} arguments; the cubin takes {len(sizes)} and the Code {len(parameters)}")
         arguments = [_pack(*each) for each in zip(args, parameters, sizes, strict=True)]
         _machine.launches.append((self._code.name, self._gpu, grid, block, shared_mem))
+        fake_streams.log.append(("launch", (stream or fake_streams.get_current_stream()).ptr))
         self._emulate(grid, block, arguments)
 
     def _check_resources(self, grid, block, shared_bytes):
@@ -367,6 +373,7 @@ class RawKernel:
 
 def _pack(argument, parameter, size):
     """The argument as the emulator takes it, if the bytes that CuPy would pass are what the kernel expects."""
+    argument = _machine.lent.get(argument, argument) if type(argument) is int else argument
     if isinstance(argument, ndarray):
         if argument.size and argument.device.id != _current():
             raise WrongLaunch(f"{parameter.label} is on GPU {argument.device.id}, not the current one")

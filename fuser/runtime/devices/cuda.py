@@ -12,7 +12,7 @@ from typing import Any
 from fuser.codegen.code import Code
 from fuser.errors import DeviceError
 from fuser.runtime.devices.interface import Dim3, Launch, Launcher
-from fuser.runtime.devices.nvrtc import INSTALL_CUDA_EXTRA, compile_cubin
+from fuser.runtime.devices.nvrtc import INSTALL_CUDA_EXTRA, cached_image, nearest_architecture
 from fuser.runtime.homes import CuPyHome, Home
 
 _SHARED_BYTES_WITHOUT_OPT_IN = 48 * 1024
@@ -133,7 +133,7 @@ class Cuda:
                 f"{code.name} needs {code.shared_bytes} bytes of shared memory, but a block on GPU {self.index} "
                 f"can have {limit}; use smaller tiles, or inline deeper"
             )
-        image = compile_cubin(code.source, self.architecture).image
+        image = cached_image(code.source, nearest_architecture(int(self._gpu.compute_capability)))
         with tempfile.TemporaryDirectory(prefix="fuser-") as folder:
             # CuPy remembers modules by path for good, so no path may ever stand for two cubins.
             path = Path(folder, f"{hashlib.sha256(image).hexdigest()}.cubin")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fuser.errors import DeviceError
+from fuser.runtime import disk
 
 # By path, because the name `fuser` on PyPI belongs to another project.
 INSTALL_CUDA_EXTRA = 'install the cuda extra (`pip install ".[cuda]"` in a checkout of fuser)'
@@ -34,6 +35,17 @@ class Cubin:
     registers: int
     spill_bytes: int  # of stores that move registers to the stack
     stack_bytes: int  # of local memory: spills, and arrays that are indexed at run time
+
+
+def nearest_architecture(capability: int) -> str:
+    """A cubin also runs on the later GPUs of its generation, which may be newer than NVRTC."""
+    known = _call(_bindings().nvrtcGetSupportedArchs)
+    return f"sm_{max((n for n in known if capability // 10 * 10 <= n <= capability), default=capability)}"
+
+
+def cached_image(source: str, architecture: str) -> bytes:
+    key = "nvrtc", _version(), _OPTIONS, architecture, source
+    return disk.kernel(key, lambda: compile_cubin(source, architecture).image)
 
 
 def compile_cubin(source: str, architecture: str) -> Cubin:
@@ -74,6 +86,15 @@ def _bindings() -> Any:
     except (ImportError, RuntimeError) as error:
         raise DeviceError(f"compiling CUDA needs NVRTC, which did not load ({error}); {INSTALL_CUDA_EXTRA}") from error
     return nvrtc
+
+
+@functools.cache
+def _version() -> tuple[object, ...]:
+    """NVRTC itself does not tell its patch level."""
+    from importlib import metadata
+
+    packages = (package.version for package in metadata.distributions(name="nvidia-cuda-nvrtc"))
+    return *_bindings().nvrtcVersion()[1:], *packages
 
 
 def _call(function: Any, *arguments: object) -> Any:

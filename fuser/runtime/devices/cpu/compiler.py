@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
-import threading
+from pathlib import Path
 from typing import Any
 
+import llvmlite
 from llvmlite import binding
 
 from fuser.errors import DeviceError
+from fuser.runtime.locks import COMPILING
 
-# llvmlite locks each of its own calls. A fork waits for this lock, so that no child starts in the middle of one.
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+def cache_key(source: str) -> tuple[object, ...]:
+    """This file's own text stands for the passes and the options."""
+    return "llvm", llvmlite.__version__, binding.llvm_version_info, Path(__file__).read_bytes(), source
 
 
 def compile_object(source: str) -> bytes:
     """The source names its own triple and features."""
-    with _lock, _parsed(source) as module:
+    with COMPILING, _parsed(source) as module:
         return bytes(_shared_machine(module.triple).emit_object(module))
 
 
 def assembly(source: str) -> str:
-    with _lock, _parsed(source) as module:
+    with COMPILING, _parsed(source) as module:
         return str(_shared_machine(module.triple).emit_assembly(module))
 
 
@@ -33,7 +35,7 @@ class Library:
 
     def __init__(self, image: bytes, imports: tuple[str, ...]) -> None:
         """`imports` are the functions of Python's C API that it calls."""
-        with _lock:
+        with COMPILING:
             _check_executable_memory()
             for name in imports:
                 binding.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
@@ -45,7 +47,7 @@ class Library:
             self._engine.finalize_object()
 
     def address(self, name: str) -> int:
-        with _lock:
+        with COMPILING:
             return int(self._engine.get_function_address(name))
 
     def keep_for_good(self) -> None:

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from fuser.codegen.code import Code
+from fuser.runtime import disk
 from fuser.runtime.devices.cpu import pool
-from fuser.runtime.devices.cpu.compiler import Library, compile_object
+from fuser.runtime.devices.cpu.compiler import Library, cache_key, compile_object
 from fuser.runtime.devices.interface import Dim3, Launch, Launcher
 from fuser.runtime.homes import HOST, Home
 
@@ -47,7 +48,7 @@ class Cpu:
         return lambda *arguments: launcher(grid, block, arguments)
 
     def load(self, code: Code) -> Launcher:
-        return launcher_of(code.name, compile_object(code.source))
+        return launcher_of(code.name, disk.kernel(cache_key(code.source), lambda: compile_object(code.source)))
 
 
 def launcher_of(name: str, image: bytes) -> Launcher:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import sys
 import threading
 from pathlib import Path
 from typing import Any
 
 from fuser.errors import DeviceError
 from fuser.lower.cpu.processors import processor_named
-from fuser.runtime.devices.cpu.compiler import Library, compile_object
+from fuser.runtime import disk
+from fuser.runtime.devices.cpu.compiler import Library, cache_key, compile_object
 
 LEAST_WORK = 250_000  # instructions that repay waking a thread, or letting go of the GIL
 MOST_THREADS = 1024
@@ -67,8 +69,19 @@ def thread_count() -> int:
     """As requested, or else one for each CPU that this thread may use."""
     if requested := requested_threads():
         return requested
+    if _in_dask_task():
+        return 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, cpu_quota(), MOST_THREADS)
+
+
+def _in_dask_task() -> bool:
+    """A worker of dask.distributed runs a task on every core already."""
+    get_worker = getattr(sys.modules.get("distributed"), "get_worker", None)
+    try:
+        return get_worker is not None and get_worker() is not None
+    except ValueError:
+        return False
 
 
 @functools.cache
@@ -121,7 +134,8 @@ class _Pool:
 
     @staticmethod
     def _compile() -> tuple[Any, ...]:
-        library = Library(compile_object(source(processor_named("cpu").triple)), _IMPORTS)
+        text = source(processor_named("cpu").triple)
+        library = Library(disk.cached(cache_key(text), lambda: compile_object(text)), _IMPORTS)
         functions = (
             ctypes.PYFUNCTYPE(_pointer)(library.address("fuser_create")),
             ctypes.PYFUNCTYPE(_count, _pointer, _count)(library.address("fuser_hire")),

@@ -19,6 +19,7 @@ from fuser.errors import DeviceError
 from fuser.runtime.devices.emulator import abi
 
 _KINDS = {"input": abi.INPUT, "output": abi.OUTPUT, "workspace": abi.OUTPUT, "zeroed": abi.ZEROED}
+_KINDS["updated"] = abi.ZEROED  # it too may be read before it is written
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 _SLOT_SHIFT = 36  # either way from a slot's middle, the reach of a 32-bit index into 16-byte elements
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import _ctypes
 import ctypes
+import functools
 import itertools
 import re
 import sys
 import tempfile
-import threading
 import weakref
 from pathlib import Path
 
 from fuser.codegen.code import Code
 from fuser.errors import DeviceError
+from fuser.runtime import disk
 from fuser.runtime.devices.emulator.abi import Launch
 from fuser.runtime.devices.emulator.toolchain import NATIVE, Toolchain
+from fuser.runtime.locks import ProcessLock
 
 _LOCAL_BYTES = 512 * 1024  # CUDA's limit for a thread
 _CHECKS = "-fsanitize=thread,{bounds},integer-divide-by-zero,signed-integer-overflow"
@@ -26,34 +28,23 @@ class Library:
     """With `lines`, it also knows each instruction's source line: slower to build, so kept for explaining a fault."""
 
     def __init__(self, toolchain: Toolchain, code: Code, *, counting: bool, lines: bool = False) -> None:
-        what = f"compile kernel {code.name} for the emulator"
         flags = _flags(toolchain, counting)
-        with tempfile.TemporaryDirectory(prefix="fuser-") as name:
-            folder = Path(name)
+        build = functools.partial(_build, toolchain, code, flags, lines)
+        key = "emulator", toolchain.key, flags, _link_flags(toolchain), _entry(code), code.source
+        with tempfile.TemporaryDirectory(prefix="fuser-") as folder:
             # The loader takes a path that it has seen for the library that was there before.
-            binary = folder / f"kernel{next(_serial)}.so"
-            (folder / "runtime.o").write_bytes(toolchain.runtime)
-            (folder / "kernel.cu").write_text(code.source, encoding="utf-8")
-            (folder / "entry.cpp").write_text(_entry(code), encoding="utf-8")
-            inputs = [*flags, "-g0", "entry.cpp"]
-            if lines:
-                # g++ would give no line to a statement that only calls an inlined helper.
-                debug = ["-g1"] if toolchain.clang else ["-g", "-gstatement-frontiers"]
-                toolchain.run([*flags, *debug, "-S", "entry.cpp", "-o", "entry.s"], folder, what)
-                assembly = folder / "entry.s"
-                assembly.write_text(_with_line_table(assembly.read_text(encoding="latin-1")), encoding="latin-1")
-                inputs = ["-w", "entry.s"]
-            toolchain.run([*inputs, "runtime.o", *_link_flags(toolchain), "-o", binary.name], folder, what)
+            binary = Path(folder, f"kernel{next(_serial)}.so")
+            binary.write_bytes(build() if lines else disk.kernel(key, build))
             try:
                 self._library = ctypes.CDLL(str(binary))
             except OSError as error:
                 raise DeviceError(f"kernel {code.name} does not load in the emulator: {error}") from None
         # At exit a daemon thread may still be inside it.
         weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def run(self, launch: Launch) -> None:
-        with self._lock:
+        with self._lock():
             self._library.emulator_launch(ctypes.byref(launch))
 
     def line_table(self) -> list[tuple[int, int]]:
@@ -61,6 +52,25 @@ class Library:
         count = ctypes.c_uint64.in_dll(self._library, "emulator_lines").value
         words = (ctypes.c_uint64 * (1 + 2 * count)).in_dll(self._library, "emulator_lines")
         return sorted(zip(words[1::2], words[2::2], strict=True), key=lambda entry: entry[0])
+
+
+def _build(toolchain: Toolchain, code: Code, flags: list[str], lines: bool) -> bytes:
+    what = f"compile kernel {code.name} for the emulator"
+    with tempfile.TemporaryDirectory(prefix="fuser-") as name:
+        folder = Path(name)
+        (folder / "runtime.o").write_bytes(toolchain.runtime)
+        (folder / "kernel.cu").write_text(code.source, encoding="utf-8")
+        (folder / "entry.cpp").write_text(_entry(code), encoding="utf-8")
+        inputs = [*flags, "-g0", "entry.cpp"]
+        if lines:
+            # g++ would give no line to a statement that only calls an inlined helper.
+            debug = ["-g1"] if toolchain.clang else ["-g", "-gstatement-frontiers"]
+            toolchain.run([*flags, *debug, "-S", "entry.cpp", "-o", "entry.s"], folder, what)
+            assembly = folder / "entry.s"
+            assembly.write_text(_with_line_table(assembly.read_text(encoding="latin-1")), encoding="latin-1")
+            inputs = ["-w", "entry.s"]
+        toolchain.run([*inputs, "runtime.o", *_link_flags(toolchain), "-o", "kernel.so"], folder, what)
+        return (folder / "kernel.so").read_bytes()
 
 
 def _entry(code: Code) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import importlib.util
@@ -13,17 +12,17 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fuser.errors import DeviceError
+from fuser.runtime import disk
+from fuser.runtime.locks import COMPILING
 
 NATIVE = Path(__file__).parent / "native"
 _CURE = "set CXX to g++ or clang++, or run: pip install 'fuser[emulator]'"
 _COMMON = "-std=c++17 -fPIC -fvisibility=hidden -fno-exceptions -fno-rtti -fno-omit-frame-pointer -fno-stack-protector"
-_building = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,7 @@ class Toolchain:
     clang: bool
     poisons: bool  # whether it can fill unwritten locals with a pattern
     runtime: bytes  # an object file
+    key: str  # stands for the compiler and all the native sources
 
     def run(self, arguments: Sequence[str], folder: Path, what: str) -> None:
         _run([*self.command, *_COMMON.split(), *arguments], folder, what)
@@ -39,8 +39,8 @@ class Toolchain:
 
 def find_toolchain() -> Toolchain:
     """The compiler that the environment names now."""
-    with _building:
-        return _prepare(_command(), _cache_folder())
+    with COMPILING:
+        return _prepare(_command())
 
 
 def _command() -> tuple[str, ...]:
@@ -78,7 +78,7 @@ def _run(command: Sequence[str], folder: Path, what: str) -> str:
 
 
 @functools.cache
-def _prepare(command: tuple[str, ...], cache: Path | None) -> Toolchain:
+def _prepare(command: tuple[str, ...]) -> Toolchain:
     with tempfile.TemporaryDirectory(prefix="fuser-") as name:
         folder = Path(name)
         version = _run([*command, "--version"], folder, f"give its version; {_CURE}")
@@ -86,44 +86,10 @@ def _prepare(command: tuple[str, ...], cache: Path | None) -> Toolchain:
         poisons = clang or int(_run([*command, "-dumpversion"], folder, "give its version").split(".")[0]) >= 12
         build = [*command, *_COMMON.split(), "-O2", "-g0", "-w", "-U_FORTIFY_SOURCE", "-c"]
         sources = [path.read_bytes() for path in sorted(NATIVE.iterdir())]
-        key = hashlib.sha256(repr((build, version, platform.machine(), sources)).encode()).hexdigest()
-        entry = cache / f"runtime-{key[:32]}" if cache else None
-        if not (entry and (runtime := _read(entry))):
+        key = hashlib.sha256(repr((build, version, platform.machine(), platform.libc_ver(), sources)).encode())
+
+        def runtime() -> bytes:
             _run([*build, str(NATIVE / "runtime.cpp"), "-o", "runtime.o"], folder, "build the emulator's runtime")
-            runtime = (folder / "runtime.o").read_bytes()
-            if entry:
-                _write(entry, runtime)
-    return Toolchain(command, clang, poisons, runtime)
+            return (folder / "runtime.o").read_bytes()
 
-
-def _cache_folder() -> Path | None:
-    if chosen := os.environ.get("FUSER_CACHE_DIR"):
-        return Path(chosen) / "emulator"
-    try:
-        default = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    except RuntimeError:
-        return None
-    return Path(os.environ.get("XDG_CACHE_HOME") or default) / "fuser" / "emulator"
-
-
-def _read(entry: Path) -> bytes:
-    """The entry's contents, or nothing if it is missing or damaged, or if another user could have written it."""
-    try:
-        with entry.open("rb") as file:
-            status = os.fstat(file.fileno())
-            digest, contents = file.read(32), file.read()
-    except OSError:
-        return b""
-    private = status.st_uid == os.getuid() and not status.st_mode & 0o022
-    return contents if private and hashlib.sha256(contents).digest() == digest else b""
-
-
-def _write(entry: Path, contents: bytes) -> None:
-    # The cache only saves time, so a failure to fill it is no error.
-    with contextlib.suppress(OSError):
-        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=entry.parent) as folder:
-            draft = Path(folder) / entry.name
-            draft.touch(mode=0o600)
-            draft.write_bytes(hashlib.sha256(contents).digest() + contents)
-            draft.replace(entry)
+        return Toolchain(command, clang, poisons, disk.cached(("emulator", key.hexdigest()), runtime), key.hexdigest())

@@ -1,0 +1,98 @@
+"""Compiled code on disk, for other processes. It only saves time, so no failure here is an error."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+MOST_BYTES = 512 << 20
+_FOLDERS = 256  # each is trimmed by itself, so a write lists only a few files
+
+compiles = 0
+
+
+def kernel(key: tuple[object, ...], build: Callable[[], bytes]) -> bytes:
+    """As `cached`, and counted in `compiles` if it is built."""
+
+    def counted() -> bytes:
+        global compiles
+        contents = build()
+        compiles += 1
+        return contents
+
+    return cached(key, counted)
+
+
+def cached(key: tuple[object, ...], build: Callable[[], bytes]) -> bytes:
+    """What `build` returns, now or once before. The key's `repr` must tell all that it depends on."""
+    name = hashlib.sha256(ascii(key).encode()).hexdigest()
+    root = _root()
+    if root is None:
+        return build()
+    entry = root / "compiled" / name[:2] / name
+    if (contents := _read(entry)) is None:
+        contents = build()
+        with contextlib.suppress(OSError):
+            _write(entry, contents)
+            _trim(entry)
+    return contents
+
+
+def _root() -> Path | None:
+    import platformdirs
+
+    if chosen := os.environ.get("FUSER_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))  # noqa: PTH111 (never raises)
+    try:
+        default = platformdirs.user_cache_path("fuser")
+    except RuntimeError:
+        return None
+    return default if default.is_absolute() else None  # a user without a home
+
+
+def _checksum(entry: Path, contents: bytes) -> bytes:
+    return hashlib.sha256(entry.name.encode() + contents).digest()
+
+
+def _read(entry: Path) -> bytes | None:
+    """Nothing if the entry is missing or damaged, or if another user could have written it."""
+    try:
+        with open(entry, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as file:
+            status = os.fstat(file.fileno())
+            if status.st_uid != os.getuid() or status.st_mode & 0o022 or not 0 < status.st_size <= MOST_BYTES:
+                return None
+            checksum, contents = file.read(32), file.read()
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(entry)
+    return contents if checksum == _checksum(entry, contents) else None
+
+
+def _write(entry: Path, contents: bytes) -> None:
+    for folder in reversed(entry.parents[:3]):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=entry.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(_checksum(entry, contents) + contents)
+        Path(draft).replace(entry)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _trim(newest: Path) -> None:
+    """Drop the least recently used files beside it, with any drafts of processes that were killed."""
+    files = []
+    for path in newest.parent.iterdir():
+        with contextlib.suppress(OSError):
+            files.append((path == newest, (status := path.stat()).st_mtime_ns, status.st_size, path))
+    total = 0
+    for is_newest, _, size, path in sorted(files, reverse=True):
+        total += size
+        if total > MOST_BYTES // _FOLDERS and not is_newest:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,66 @@
+"""How large a fusion may be. Past these, compiling would take very long or fail in another's words."""
+
+from __future__ import annotations
+
+from fuser.codegen.code import Code
+from fuser.errors import DefinitionError, ScheduleError
+from fuser.ir.fusion import Fusion
+from fuser.lower.kernel import Block, For, If, Kernel, LastBlock
+
+MOST_AXES = 32
+MOST_OPERATIONS = 50_000
+MOST_PARAMETER_BYTES = 32_764  # CUDA's, since 12.1
+MOST_STATEMENTS = 200_000
+POINTER_BYTES = 8
+
+
+def check_size(fusion: Fusion) -> None:
+    if (count := len(fusion.tensors) - len(fusion.inputs)) > MOST_OPERATIONS:
+        raise DefinitionError(
+            f"the fusion has {count} operations, and may have {MOST_OPERATIONS}; run it in parts, or call it in a loop"
+        )
+    for tensor in fusion.tensors:
+        if tensor.ndim > MOST_AXES:
+            raise DefinitionError(f"{tensor.mention} has {tensor.ndim} axes, and may have {MOST_AXES}; merge some")
+
+
+def check_arrays(fusion: Fusion) -> None:
+    """For a fusion that is to be one CUDA kernel, before the time to lower it is spent."""
+    arrays = [tensor for tensor in fusion.inputs.values() if tensor.consumers and not tensor.is_scalar]
+    _check_bytes("the kernel", POINTER_BYTES * (len(arrays) + len(fusion.outputs)))
+
+
+def check_parameters(code: Code) -> None:
+    end = 0
+    for parameter in code.parameters:
+        size = parameter.dtype.itemsize if parameter.role == "scalar" else POINTER_BYTES
+        end += -end % size + size
+    _check_bytes(code.name, end)
+
+
+def check_unrolling(kernel: Kernel) -> None:
+    if (count := _statements(kernel.body)) > MOST_STATEMENTS:
+        raise ScheduleError(
+            f"the kernel unrolls to {count} statements, and may have {MOST_STATEMENTS}; unroll shorter loops"
+        )
+
+
+def _statements(block: Block) -> int:
+    count = len(block)
+    for statement in block:
+        match statement:
+            case For(extent=int(copies), mode="unroll"):
+                count += copies * _statements(statement.body)
+            case For() | LastBlock():
+                count += _statements(statement.body)
+            case If():
+                count += _statements(statement.body + statement.otherwise)
+    return count
+
+
+def _check_bytes(name: str, size: int) -> None:
+    if size > MOST_PARAMETER_BYTES:
+        raise ScheduleError(
+            f"{name} needs {size} bytes of parameters, and CUDA allows {MOST_PARAMETER_BYTES}; "
+            "divide the arrays among several fusions, or stack them into fewer"
+        )

@@ -1,0 +1,129 @@
+"""Kernels that write an output onto the input that it lies on, where that provably changes no result.
+
+The proof is one of data flow. If all that a kernel computes from the input is element-wise, and the output depends on
+every read of it, then each element has been read for the last time when it is written, in any schedule.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fuser.codegen.printers import print_kernel
+from fuser.ir.fusion import Fusion
+from fuser.ir.integers import Symbol, symbols
+from fuser.ir.operations import Elementwise, Reduction
+from fuser.ir.tensor import TensorView
+from fuser.lower.context import Target
+from fuser.lower.kernel import (
+    Block,
+    Buffer,
+    Declare,
+    Element,
+    Kernel,
+    Let,
+    map_blocks,
+    map_indices,
+    reads,
+    walk,
+    writes,
+)
+from fuser.runtime.plan import Plan, Step
+
+Updates = tuple[tuple[int, int], ...]  # the slots of an input, and of an output with the same address and layout
+
+_LOAD_ONCE = ("pointwise", "transpose")  # these schedulers reduce nothing, and load each array into one tensor
+
+
+def in_place(fusion: Fusion, plan: Plan, updates: Updates, target: Target) -> tuple[Step, ...] | None:
+    """The steps for a call with these updates, or None if it needs temporary outputs."""
+    inputs, steps = list(fusion.inputs.values()), plan.steps
+    readers = {b.slot: place for place, step in enumerate(steps) for b in step.kernel.buffers if b.space == "input"}
+    writers: dict[int, list[tuple[int, Buffer]]] = {}
+    for place, step in enumerate(steps):
+        for buffer in step.kernel.buffers:
+            if buffer.space == "output":
+                writers.setdefault(buffer.slot, []).append((place, buffer))
+    merged: dict[int, dict[Buffer, Buffer]] = {}
+    for source, result in updates:
+        last_read = readers.get(source, -1)
+        if all(place > last_read for place, _ in writers.get(result, ())):
+            continue
+        (place, output), *others = writers[result]
+        scheduled, tensor = steps[place].scheduled, inputs[source]
+        if others or place < last_read or scheduled.scheduler not in (*_LOAD_ONCE, "manual"):
+            return None
+        computed = _elementwise_from(tensor, reductions_elsewhere=scheduled.scheduler in _LOAD_ONCE)
+        if computed is None:
+            return None
+        if scheduled.scheduler == "manual" and len(tensor.consumers) > 1:  # each of them reads it
+            ends = {end for end in computed if not end.consumers or any(end is other for other in fusion.outputs)}
+            if len(ends) > 1:
+                return None
+        buffers = [b for b in scheduled.kernel.buffers if b.space == "input" and b.slot == source]
+        if len(buffers) > 1 or not _flows(scheduled.kernel, buffers[0], output):
+            return None
+        merged.setdefault(place, {})[buffers[0]] = output
+    return tuple(_merged(step, merged[place], target) if place in merged else step for place, step in enumerate(steps))
+
+
+def _elementwise_from(source: TensorView, reductions_elsewhere: bool) -> list[TensorView] | None:
+    """All that is computed from the source, unless some of that moves, repeats or reduces its elements."""
+    found, seen = [source], {source}
+    for tensor in found:
+        for consumer in tensor.consumers:
+            if isinstance(consumer.operation, Reduction) and reductions_elsewhere:
+                continue
+            if not isinstance(consumer.operation, Elementwise) or _ones(consumer) != _ones(source):
+                return None
+            if consumer not in seen:
+                seen.add(consumer)
+                found.append(consumer)
+    return found
+
+
+def _ones(tensor: TensorView) -> list[bool]:
+    return [size == 1 for size in tensor.shape]
+
+
+def _flows(kernel: Kernel, source: Buffer, output: Buffer) -> bool:
+    """Whether every store to the output depends on the source, and no two threads read the same element of that."""
+    launched = {index for index in kernel.dimensions.values() if index.extent != 1}
+    named: dict[Symbol, frozenset[Symbol]] = {}
+    dependent = {source}
+
+    def behind(found: frozenset[Symbol]) -> frozenset[Symbol]:
+        return found.union(*(named.get(symbol, ()) for symbol in found))
+
+    for statement in walk(kernel.body):
+        if isinstance(statement, Let):
+            named[statement.symbol] = behind(symbols(statement.value))
+        read, written = reads(statement), {element.buffer for element in writes(statement)}
+        if isinstance(statement, Declare):
+            written = {statement.buffer}
+        if any(element.buffer is source and not launched <= behind(symbols(element.index)) for element in read):
+            return False
+        if any(element.buffer in dependent for element in read):
+            dependent |= written
+        elif output in written:
+            return False
+    return True
+
+
+def _merged(step: Step, outputs: dict[Buffer, Buffer], target: Target) -> Step:
+    """Reads through the output's own pointer, so that it is still the only one to that memory, as printers promise."""
+
+    def place(element: Element) -> Element:
+        return Element(outputs.get(element.buffer, element.buffer), element.index)
+
+    def changed(block: Block) -> Block:
+        return tuple(map_blocks(map_indices(statement, lambda index: index, place), changed) for statement in block)
+
+    old, updated = step.kernel, set(outputs.values())
+    buffers = tuple(buffer for buffer in old.buffers if buffer not in outputs)
+    kernel = replace(old, buffers=buffers, body=changed(old.body), streamed=old.streamed - updated)
+    code = print_kernel(kernel, target)
+    parameters = (
+        replace(parameter, role="updated") if place < len(buffers) and buffers[place] in updated else parameter
+        for place, parameter in enumerate(code.parameters)
+    )
+    return Step(replace(step.scheduled, kernel=kernel), replace(code, parameters=tuple(parameters)))

@@ -1,0 +1,243 @@
+"""Arrays as they really come: NumPy's in any layout, PyTorch's, and any other library's."""
+
+import gc
+import sys
+import warnings
+import weakref
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import fuser
+from fuser import ops
+from tests.support.running import assert_close, normal
+from tests.support.schedules import start
+
+X, W = normal(6, 8), normal(6, 8, seed=1)
+
+
+def scaled():
+    f, x, w = start(("m", "n"), ("m", "n"))
+    y = x * f.scalar("a") + w
+    f.output(y, ops.sum(y, axis=0))
+    return f
+
+
+def check(results, x, w, a):
+    assert_close([np.asarray(result) for result in results], x * a + w, (x * a + w).sum(0))
+
+
+def shifted(array, offset):
+    return np.frombuffer(bytes(offset) + array.tobytes(), array.dtype, offset=offset).reshape(array.shape)
+
+
+class Tagged(np.ndarray):
+    pass
+
+
+class Lent:
+    """Nothing but DLPack."""
+
+    def __init__(self, array):
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+
+class LentWithNamespace(Lent):
+    def __array_namespace__(self):
+        return self
+
+    def from_dlpack(self, array):
+        return LentWithNamespace(array)
+
+
+def test_a_warm_program_tells_every_layout_of_one_shape_apart(host):
+    program = fuser.compile(scaled(), [X, W, 2.0], device=host)
+    wide = normal(12, 24)
+    layouts = [X, X[::-1, ::-1], np.asfortranarray(X), wide[::2, ::3], wide[1:7, 1:9], np.broadcast_to(X[0], X.shape)]
+    layouts += [shifted(X, 4), shifted(X, 1), X.view(Tagged), np.zeros(X.shape, "u1,f4")["f1"], W]
+    for x in layouts * 2:
+        check(program(x, W, 3.0), x, W, 3.0)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        (np.ma.masked_array(X), "masked"),
+        (X.astype(">f4" if np.little_endian else "<f4"), "byte order"),
+        (X.view(np.int32), "declared as float32"),
+        (X.astype(object), "declared as float32"),
+        (X.tolist(), "must be a NumPy"),
+        (None, "must be a NumPy"),
+        (Lent(X), "one library"),
+    ],
+    ids=["masked", "byte order", "int32", "object", "list", "none", "mixed"],
+)
+def test_a_warm_program_still_refuses_what_does_not_fit(wrong, message):
+    program = fuser.compile(scaled(), [X, W, 2.0])
+    program(X, W, 2.0)
+    with pytest.raises(fuser.InputError, match=message):
+        program(wrong, W, 2.0)
+
+
+def test_a_warm_jitted_function_still_refuses_what_it_would_misread():
+    double = fuser.jit(lambda x: x * 2)
+    double(X)
+    for wrong in (np.ma.masked_array(X), X.astype(X.dtype.newbyteorder()), X.astype("M8[s]"), X.astype(np.longdouble)):
+        with pytest.raises(fuser.FuserError, match=r"masked|byte order|not supported"):
+            double(wrong)
+
+
+def test_a_warm_call_reads_every_number_anew_and_never_warns():
+    f = fuser.Fusion()
+    x, a, n = f.input("x", ("n",)), f.scalar("a"), f.scalar("n", "int8")
+    f.output(x * (1 / a - a) + n)
+    program = fuser.compile(f, [X[0], 1.0, 1])
+    for a, n in [(2.0, 1), (0.0, -3), (1e300, 0), (1e-300, 2), (np.float32(0.5), np.int8(4)), (4, True), (np.nan, 1)]:
+        with np.errstate(all="ignore"):
+            expected = X[0] * np.float32(1 / np.float64(a) - a) + n
+        with np.errstate(all="raise"):
+            np.testing.assert_array_equal(program(X[0], a, n)[0], expected)
+    for n in (128, 2**70, 1.0):
+        with pytest.raises(fuser.InputError, match="scalar n"):
+            program(X[0], 2.0, n)
+
+
+def test_a_warm_jitted_call_heeds_its_guards_and_keywords():
+    def function(x, a, b=1.0, flip=False):
+        return {"y": (-x if flip else x) * a - b if a > 0 else x}
+
+    fused = fuser.jit(function)
+    calls = [{"a": 2.0, "b": 3.0}, {"b": 2.0, "a": 3.0}, {"a": -2.0, "b": 3.0}]
+    for options in (calls + [{"a": 2.0, "flip": flip} for flip in (False, True)]) * 2:
+        np.testing.assert_array_equal(fused(X, **options)["y"], function(X, **options)["y"])
+
+
+def test_a_warm_call_runs_only_a_handful_of_python_functions():
+    fused, entered = fuser.jit(lambda x, w: x * w), []
+    fused(X, W)
+    sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame.f_code.co_name))
+    try:
+        fused(X, W)
+    finally:
+        sys.setprofile(None)
+    assert len(entered) <= 3, entered
+
+
+def test_empty_and_zero_dimensional_arrays_and_numpy_scalars(host):
+    f, x, point = start(("m", "n"), ())
+    f.output(ops.sum(x * point, axis=0), point + 1)
+    program = fuser.compile(f, [X, np.float32(2)], device=host)
+    for x, point in [(X[:0], np.float32(2)), (X[:, :0], np.array(3, np.float32)), (X, np.float32(4))] * 2:
+        assert_close(program(x, point), (x * point).sum(0), point + 1)
+
+
+def test_hundreds_of_arguments():
+    arrays = list(normal(260, 5))
+    fused = fuser.jit(lambda *arrays: sum(arrays[1:], arrays[0]))
+    for _ in range(2):
+        np.testing.assert_array_equal(fused(*arrays), sum(arrays[1:], arrays[0]))
+
+
+def test_no_cache_keeps_an_array_or_its_owner_alive(host):
+    class Layer:
+        @fuser.jit(device=host)
+        def apply(self, x):
+            return x + self.weight
+
+    layer, x, out = Layer(), X.copy(), [X.copy(), X[0].copy()]
+    layer.weight = W.copy()
+    program = fuser.compile(scaled(), [x, x, 2.0], device=host)
+    arrays = [layer.apply(x), *program(x, x, 2.0), *program(x, x, 2.0, out=out), x, layer.weight]
+    watched = [*map(weakref.ref, arrays)]
+    del layer, x, out, arrays
+    gc.collect()
+    assert [array() is None for array in watched] == [True] * 7
+
+
+def test_dlpack_arrays_come_back_in_kind_where_their_library_has_a_namespace(host):
+    f = scaled()
+    check(fuser.run(f, [Lent(X[::-1]), Lent(W), 2.0], device=host), X[::-1], W, 2.0)
+    results = fuser.run(f, [LentWithNamespace(X), LentWithNamespace(W), 2.0], device=host)
+    assert {type(result) for result in results} == {LentWithNamespace}
+    check(map(np.from_dlpack, results), X, W, 2.0)
+    out = [Lent(np.empty_like(X)), Lent(np.empty_like(X[0]))]
+    assert fuser.run(f, [Lent(X), Lent(W), 2.0], out=out, device=host) == tuple(out)
+    check(map(np.from_dlpack, out), X, W, 2.0)
+    with pytest.raises(fuser.InputError, match="read-only"):
+        fuser.run(f, [Lent(X), Lent(W), 2.0], out=[Lent(shifted(X, 0)), out[1]], device=host)
+    assert_close([fuser.jit(lambda x: x / x.shape[0] + W, device=host)(Lent(X))], X / 6 + W)
+
+
+def test_tensors_of_any_strides_give_tensors(torch, host):
+    x, w = torch.tensor(X), torch.tensor(W)
+    program = fuser.compile(scaled(), [x, w, 2.0], device=host)
+    layouts = [x, x.T.contiguous().T, x[0].expand(6, 8), torch.randn(13, 25)[1::2, 1::3], torch._neg_view(x)]
+    for x in layouts * 2:
+        results = program(x, w, 2.0)
+        assert {type(result) for result in results} == {torch.Tensor}
+        check([result.numpy() for result in results], x.resolve_neg().numpy(), W, 2.0)
+    assert [tuple(result.shape) for result in program(x[:0], w[:0], 2.0)] == [(0, 8), (8,)]
+    w.resize_(1000)  # `.numpy()` would have forbidden this
+
+
+@pytest.mark.parametrize("name", ["bool", "uint8", "int64", "float16", "bfloat16", "float64", "complex64"])
+def test_tensors_keep_their_dtypes(torch, host, name):
+    x = torch.arange(7).to(getattr(torch, name))
+    twice = fuser.jit(lambda x: x + x, device=host)
+    for _ in range(2):
+        torch.testing.assert_close(twice(x), x + x, rtol=0, atol=0)
+    assert twice.fusion(x).outputs[0].dtype == np.dtype(getattr(ml_dtypes, name, name))
+
+
+def test_a_lazily_conjugated_tensor_is_read_and_written_by_its_values(torch):
+    z, out = torch.randn(5, dtype=torch.complex64), torch.zeros(5, dtype=torch.complex64).conj()
+    twice = fuser.jit(lambda z: z + z)
+    for value in (z, z.conj(), z):
+        assert torch.equal(twice(value), value + value)
+    fuser.run(twice.fusion(z), [z], out=[out])
+    assert torch.equal(out, z + z)
+
+
+def test_a_gradient_is_never_dropped_in_silence(torch):
+    twice, weight = fuser.jit(lambda x: x * 2), torch.nn.Parameter(torch.ones(3))
+    with torch.no_grad():
+        assert twice(weight).tolist() == [2, 2, 2]
+    with pytest.raises(fuser.InputError, match="requires a gradient"):
+        twice(weight)
+
+
+def test_autograd_learns_that_out_was_written(torch):
+    f, x = start(("n",))
+    f.output(-x)
+    for _ in range(2):
+        saved = torch.ones(3)
+        loss = (saved * torch.ones(3, requires_grad=True)).sum()
+        assert fuser.run(f, [saved], out=[saved])[0].tolist() == [-1, -1, -1]
+        with pytest.raises(RuntimeError, match="modified by an inplace"):
+            loss.backward()
+
+
+def test_tensors_without_plain_memory_are_refused(torch):
+    twice, plain, freed = fuser.jit(lambda x: x * 2), torch.ones(4), torch.ones(4)
+    twice(plain)
+    freed.untyped_storage().resize_(0)
+    with warnings.catch_warnings(action="ignore"):
+        odd = [plain.to_sparse(), plain.to("meta"), plain.to(torch.float8_e5m2), freed]
+        odd += [
+            torch.quantize_per_tensor(plain, 1.0, 0, torch.qint8),
+            torch._subclasses.FakeTensorMode().from_tensor(plain),
+        ]
+    for tensor in odd:
+        with pytest.raises(fuser.InputError, match="(argument|input) x"):
+            twice(tensor)
+    with pytest.raises(fuser.InputError, match="no memory"):
+        torch.vmap(twice)(torch.ones(2, 4))
+    with pytest.raises(fuser.InputError, match=r"PyTorch tensor.*NumPy array"):
+        fuser.run(scaled(), [torch.tensor(X), W, 2.0])

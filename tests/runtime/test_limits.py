@@ -1,0 +1,51 @@
+"""Past a stated limit there is a clear refusal, and up to it a result."""
+
+import numpy as np
+import pytest
+
+import fuser
+from fuser.runtime import limits
+from tests.support.running import assert_close, normal
+from tests.support.schedules import start
+
+
+def test_axes():
+    twice, x = fuser.jit(lambda x: (x * 2).sum(axis=-1)), normal(2, 3, 2, 3).reshape((2, 3) + (1,) * 28 + (2, 3))
+    assert_close([twice(x.T)], (x.T * 2).sum(axis=-1))
+    with pytest.raises(fuser.DefinitionError, match=r"x .* has 33 axes, and may have 32"):
+        twice(x[None])
+
+
+def test_operations(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_OPERATIONS", 2)
+    f, x = start(("n",))
+    f.output(x * x + x - x)
+    with pytest.raises(fuser.DefinitionError, match="3 operations, and may have 2"):
+        fuser.run(f, [normal(3)])
+
+
+def test_arrays_of_one_cuda_kernel():
+    f = fuser.Fusion()
+    f.output(*[-f.input(f"x{place}", (4,)) for place in range(2048)])
+    f.outputs[0].split(0, 2)
+    with pytest.raises(fuser.ScheduleError, match="32768 bytes of parameters, and CUDA allows 32764"):
+        fuser.explain(f, [normal(4)] * 2048)
+
+
+def test_sizes_and_scalars_count_as_parameters_too(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_PARAMETER_BYTES", 20)
+    f, x = start(("n",))
+    f.output((x * f.scalar("a")).split(0, 2))
+    with pytest.raises(fuser.ScheduleError, match="bytes of parameters"):
+        fuser.explain(f, [normal(4), 1.0])
+
+
+def test_unrolled_size():
+    f, x = start((1024,))
+    for _ in range(300):
+        x = x * x
+        x.parallelize(0, "unroll")
+    f.output(x)
+    fuser.inline_most(f)
+    with pytest.raises(fuser.ScheduleError, match=r"unrolls to \d+ statements, and may have 200000"):
+        fuser.explain(f, [np.ones(1024, np.float32)])
