@@ -30,16 +30,17 @@ class Fused:
         self._as_given = tensors and self._passed == list(range(len(region.inputs)))
         self._broken = False
 
-    def run(self, *inputs: Any) -> Sequence[Any]:
-        if not self._broken:
-            try:
-                return self._program(*(inputs if self._as_given else self._arguments(inputs)))
-            except (InputError, MemoryError, torch.OutOfMemoryError):
-                pass  # such as an index out of range, for which torch raises what its users expect
-            except Exception as error:
-                self._broken = True
-                warnings.warn(f"fuser leaves a region to torch, as it failed: {error}", RuntimeWarning, stacklevel=2)
-        results: Sequence[Any] = self._eager(*inputs)
+    def run(self, *inputs: Any) -> Any:
+        if self._broken:
+            return self._eager(*inputs)
+        try:
+            return self._program(*(inputs if self._as_given else self._arguments(inputs)))
+        except Exception as error:
+            failure = f"{type(error).__name__}: {error}"
+            passing = isinstance(error, InputError | MemoryError | torch.OutOfMemoryError)
+        results = self._eager(*inputs)  # for an index out of range, this raises what torch's users expect
+        self._broken = not passing
+        warnings.warn(f"fuser leaves a region to torch, after {failure}", RuntimeWarning, stacklevel=2)
         return results
 
     @functools.cached_property

@@ -50,7 +50,8 @@ def refusal(node: Node) -> str | None:
     """Why an operation must stay with torch, as far as can be told without translating it."""
     kind, results = kind_of(node), tensors_of(node)
     if kind is None:
-        return "random" if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) else "not in the table"
+        seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        return "it is random" if seeded and "attention" not in str(node.target) else "it is not in the table"
     if not results or any("val" not in operand.meta for operand in node.all_input_nodes):
         return "its shapes were not recorded"
     tensors = results + [tensor for operand in node.all_input_nodes for tensor in tensors_of(operand)]
@@ -76,7 +77,7 @@ def refusal(node: Node) -> str | None:
 
 def partition(graph: Graph, refused: Collection[Node]) -> list[Region]:
     """`refused` holds every operation that stays with torch."""
-    sets = UnionFind()
+    sets: UnionFind[Node] = UnionFind()
     members: dict[Node, None] = {}
     unclosed: set[Node] = set()  # the representatives of open regions
     for node in graph.nodes:

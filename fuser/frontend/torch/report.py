@@ -57,8 +57,9 @@ def _arithmetic(nodes: Iterable[Node]) -> int:
     """Judged by torch's tags and names as well as by our table, so that what we lack counts against us."""
     tags = {torch.Tag.pointwise, getattr(torch.Tag, "reduction", None)}
     return sum(
-        kind_of(node) in ("elementwise", "reduction")
-        or not tags.isdisjoint(getattr(node.target, "tags", ()))
+        kind in ("elementwise", "reduction")
+        if (kind := kind_of(node))
+        else not tags.isdisjoint(getattr(node.target, "tags", ()))
         or any(word in _name(node) for word in _ALSO_ARITHMETIC)
         for node in nodes
     )

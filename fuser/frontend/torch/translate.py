@@ -47,7 +47,7 @@ def _described(value: Any) -> Hashable:
         return value.dtype, value.device, *map(expression, (*value.shape, *value.stride()))
     if isinstance(value, tuple | list):
         return tuple(map(_described, value))
-    return type(value) if isinstance(value, torch.SymFloat | torch.SymBool) else (type(value), expression(value))
+    return type(value).__name__, None if isinstance(value, torch.SymFloat | torch.SymBool) else expression(value)
 
 
 def translate(region: Region) -> Translation:

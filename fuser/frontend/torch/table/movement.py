@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from fuser import ops
+from fuser.errors import DefinitionError
 from fuser.frontend.torch.sizes import expression
 from fuser.frontend.torch.table.rows import Op, axes_of, require, row
 from fuser.ir.dtypes import FLOAT64, INT64
@@ -59,7 +61,11 @@ def _window(x: TensorView, dim: int, start: Index, extent: Index, step: int = 1)
 @row("view", "slice.Tensor")
 def sliced(op: Op, x: TensorView, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> TensorView:
     require(isinstance(step, int), "its step is symbolic")
-    return _window(x, dim, _start(x, dim, start), op.size(dim), step)
+    try:
+        extent = op.size(dim)  # simpler than ours, since torch has guarded the cases that need a clamp
+    except DefinitionError:
+        return x[(*[slice(None)] * (dim % x.ndim), slice(start, None if end == sys.maxsize else end, step))]
+    return _window(x, dim, _start(x, dim, start), extent, step)
 
 
 @row("view", "split.Tensor split_with_sizes")
@@ -167,7 +173,6 @@ _filled("full")
 _filled("zeros", 0)
 _filled("ones", 1)
 row("copy", "scalar_tensor")(lambda op, value, **options: _new(op, (), value, **options))
-row("copy", "arange")(lambda op, end, **options: arange(op, 0, end, **options))
 
 
 @row("copy", "arange.start arange.start_step")
@@ -177,3 +182,6 @@ def arange(op: Op, start: Any, end: Any, step: Any = 1, *, pin_memory: bool | No
     require(exact == FLOAT64 or not any(isinstance(part, float) for part in (start, end, step)), "it truncates floats")
     values = op.tensor(op.places(op.size(0)), exact) * op.operand(step, exact) + op.operand(start, exact)
     return op.rounded(values, op.results[0].dtype)
+
+
+row("copy", "arange")(lambda op, end, **options: arange(op, 0, end, **options))

@@ -11,7 +11,9 @@ from typing import TypeAlias
 
 from fuser import ops
 from fuser.frontend.torch.table.rows import Op, axes_of, row
+from fuser.ir.dtypes import FLOAT64
 from fuser.ir.integers import product
+from fuser.ir.operations import DType
 from fuser.ir.tensor import TensorView
 
 Optional: TypeAlias = TensorView | None
@@ -99,9 +101,33 @@ def _spread(channels: TensorView, x: TensorView) -> TensorView:
     return ops.expand_dims(channels, _but_channels(x))
 
 
-def _normalized(x: TensorView, mean: TensorView, scale: TensorView, weight: Optional, bias: Optional) -> TensorView:
-    factor = _spread(_affine(scale, weight, None), x)
-    return _affine(x - _spread(mean, x), factor, None if bias is None else _spread(bias, x))
+# Batch norm rounds just where torch's CPU kernel does. It feeds a ReLU, and one activation that falls on the other side
+# of 0 moves a network's gradients a thousand times further than rounding alone.
+
+
+def _wide(op: Op) -> DType:
+    return FLOAT64 if op.results[0].device.type == "cpu" else op.dtype
+
+
+def _multiply_add(op: Op, x: TensorView, y: TensorView, z: TensorView) -> TensorView:
+    """The product of two float32 is exact in float64."""
+    return op.tensor(op.tensor(x, _wide(op)) * y + z)
+
+
+def _normalized(
+    op: Op, x: TensorView, mean: TensorView, scale: TensorView, weight: Optional, bias: Optional
+) -> TensorView:
+    factor = _affine(scale, weight, None)
+    shift = _multiply_add(op, -mean, factor, op.tensor(0 if bias is None else bias))
+    return _multiply_add(op, x, _spread(factor, x), _spread(shift, x))
+
+
+def _statistics(op: Op, x: TensorView) -> tuple[TensorView, TensorView, TensorView]:
+    """Each channel's mean, its sum of squared deviations, and its number of elements."""
+    axes = _but_channels(x)
+    count = op.tensor(product(x.shape[axis] for axis in axes), _wide(op))
+    mean = op.tensor(ops.sum(x, axis=axes, dtype=_wide(op)) / count)
+    return mean, op.tensor(ops.sum((x - _spread(mean, x)) ** 2, axis=axes, dtype=_wide(op))), op.tensor(count)
 
 
 @row("reduction", "_native_batch_norm_legit_functional")
@@ -119,12 +145,11 @@ def batch_norm(
     if not training:
         frozen = frozen_batch_norm(op, x, weight, bias, running_mean, running_variance, momentum, eps)
         return *frozen, running_mean, running_variance
-    variance, mean = ops.var_mean(x, axis=_but_channels(x))
-    count, rate = op.tensor(product(x.shape[axis] for axis in _but_channels(x))), op.operand(momentum)
+    (mean, squares, count), rate = _statistics(op, x), op.operand(momentum)
     return (
         *unrecorded_batch_norm(op, x, weight, bias, training, momentum, eps),
         (1 - rate) * running_mean + rate * mean,
-        (1 - rate) * running_variance + rate * (variance * (count / (count - 1))),
+        (1 - rate) * running_variance + rate * (squares / (count - 1)),
     )
 
 
@@ -132,9 +157,9 @@ def batch_norm(
 def unrecorded_batch_norm(
     op: Op, x: TensorView, weight: Optional, bias: Optional, training: bool, momentum: float, eps: float
 ) -> tuple[TensorView, ...]:
-    variance, mean = ops.var_mean(x, axis=_but_channels(x))
-    scale = ops.rsqrt(variance + op.operand(eps))
-    return _normalized(x, mean, scale, weight, bias), mean, scale
+    mean, squares, count = _statistics(op, x)
+    scale = op.tensor(ops.rsqrt(op.tensor(squares / count, _wide(op)) + op.operand(eps, _wide(op))))
+    return _normalized(op, x, mean, scale, weight, bias), mean, scale
 
 
 @row("elementwise", "_native_batch_norm_legit_no_training")
@@ -150,7 +175,7 @@ def frozen_batch_norm(
 ) -> tuple[TensorView, ...]:
     """On the CPU, the statistics that it returns are empty."""
     scale = ops.rsqrt(variance + op.operand(eps))
-    return _normalized(x, mean, scale, weight, bias), mean[: op.size(0, 1)], scale[: op.size(0, 2)]
+    return _normalized(op, x, mean, scale, weight, bias), mean[: op.size(0, 1)], scale[: op.size(0, 2)]
 
 
 @row("reduction", "native_batch_norm_backward")

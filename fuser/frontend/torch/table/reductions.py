@@ -135,11 +135,12 @@ def max_pool(
     require(not ceil_mode and gaps == (1, 1) and op.dtype.kind == "f", "it is dilated, rounds up or is of integers")
     rank, width = x.ndim, x.shape[-1]
     padded = ops.pad(x, [(0, 0)] * (rank - 2) + [(pad, pad) for pad in pads], constant_values=-math.inf)
-    top, left = (op.places(op.size(axis), axis, rank) * steps[axis] - pads[axis] for axis in (-2, -1))
+    sizes = [(padded.shape[axis] - window[axis]) // steps[axis] + 1 for axis in (-2, -1)]
+    top, left = (op.places(sizes[axis], axis, rank) * steps[axis] - pads[axis] for axis in (-2, -1))
     first = ops.maximum(top, 0) * width + ops.maximum(left, 0)
     best, place = op.tensor(-math.inf), first
     for corner in itertools.product(*map(range, window)):
-        value = windowed("slice", padded, {rank + a: Window(corner[a], op.size(a), steps[a]) for a in (-2, -1)})
+        value = windowed("slice", padded, {rank + a: Window(corner[a], sizes[a], steps[a]) for a in (-2, -1)})
         place = ops.where((value > best) | ops.isnan(value), (top + corner[0]) * width + left + corner[1], place)
         best = ops.maximum(best, value)
     return best, place

@@ -1,0 +1,19 @@
+import importlib.util
+import logging
+import os
+
+import pytest
+
+if importlib.util.find_spec("torch") is None and "CI" not in os.environ:
+    collect_ignore_glob = ["test_*.py"]
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler(monkeypatch):
+    import torch
+
+    # pytest would give this logger a handler, and torch would then print every graph for it.
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "propagate", True)
+    torch.compiler.reset()
+    torch.manual_seed(0)
