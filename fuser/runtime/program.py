@@ -181,7 +181,9 @@ class Program:
         if route.direct:
             return arguments, route.inputs
         moved = [
-            _move(argument if is_aligned(found) else route.home.copy(argument), route.home, route.working)
+            _move(
+                argument if _is_readable(found, route.device) else route.home.copy(argument), route.home, route.working
+            )
             if found
             else argument
             for argument, found in zip(arguments, route.inputs, strict=True)
@@ -197,7 +199,7 @@ class Program:
         home, sizes = signature.home_of(self._fusion, inputs), signature.read_sizes(self._fusion, inputs)
         device = self._device_for(home.gpu)
         working = device.home_for(home)
-        direct = _is_within(home, working) and all(is_aligned(found) for found in inputs if found)
+        direct = _is_within(home, working) and all(_is_readable(found, device) for found in inputs if found)
         direct = direct and not isinstance(home, ForeignHome)
         outputs = signature.fresh_outputs(self._fusion, inputs, sizes, home)
         return _Route(inputs, outputs, sizes, home, device, working, direct)
@@ -275,6 +277,12 @@ def _updates(arrays: Sequence[Any], described: Descriptions, count: int) -> Upda
             )
     exact = all(placed[first] == placed[second] for first, second in pairs)
     return tuple((slots[first], slots[second]) for first, second in pairs) if exact else None
+
+
+def _is_readable(array: Description, device: Device) -> bool:
+    """A CPU loads up to 8 bytes from any address, and weights that are mapped from a file may start at any."""
+    anywhere = device.architecture.startswith("cpu") and array.dtype.itemsize <= 8
+    return is_aligned(array._replace(misalignment=0) if anywhere else array)
 
 
 def _is_within(home: Home, working: Home) -> bool:

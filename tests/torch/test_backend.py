@@ -10,6 +10,7 @@ from fuser.frontend.torch.table import TABLE
 from fuser.frontend.torch.table.rows import Row
 from fuser.runtime.devices.cpu import pool
 from fuser.runtime.plan import Planner
+from fuser.runtime.tensors import TorchHome
 from tests.test_docs import BLOCK
 from tests.torch.compare import assert_matches_eager, compiled, reasons, regions
 
@@ -157,6 +158,12 @@ def test_an_index_out_of_range_raises_torchs_error(bad):
     with pytest.raises(IndexError):
         fused(table, torch.tensor([0, bad]))
     torch.testing.assert_close(fused(table, torch.tensor([0, 4])), table[[0, 4]] * 2)
+
+
+def test_weights_that_start_at_an_odd_address_are_not_copied(monkeypatch):
+    monkeypatch.setattr(TorchHome, "copy", None)
+    weight = torch.frombuffer(bytearray(401), dtype=torch.float32, offset=1).normal_()
+    assert_matches_eager(lambda x, weight: x * weight + 1, torch.randn(3, 100), weight)
 
 
 def test_large_kernels_run_on_torchs_threads(monkeypatch):
