@@ -94,7 +94,10 @@ def down_columns(shape: Shape, across: int, threads: int) -> Tiling:
     if shape.reduced <= SHORT_REDUCTION:
         return Tiling(False, shape.lanes, 128, 1, unroll)
     vectors = ceil_div(shape.last, shape.lanes)
-    if vectors < across:  # a warp then runs on from one row into the next
+    if shape.lanes > 1 and shape.kept == shape.last:
+        # A block of unknown size gets the registers and shared memory of the largest, which vectors cannot afford.
+        across = next((narrow for narrow in (2, 8, 16) if vectors <= narrow <= across), across)
+    elif vectors < across:  # a warp then runs on from one row into the next
         return Tiling(False, shape.lanes, 0, threads // (2 if vectors <= 2 else 8 if vectors <= 8 else WARP), unroll)
     return Tiling(False, shape.lanes, across, threads // across, unroll)
 
