@@ -43,7 +43,9 @@ def run_part(part, seconds):
     arguments = part.arguments.format(seconds=max(int(seconds - SPARE_SECONDS), 1)).split()
     with tempfile.TemporaryFile("w+", errors="replace") as out, tempfile.TemporaryFile("w+", errors="replace") as err:
         command = [sys.executable, "-u", *arguments]
-        process = subprocess.Popen(command, cwd=ROOT, stdout=out, stderr=err, start_new_session=True)
+        process = subprocess.Popen(
+            command, cwd=ROOT, stdout=out, stderr=err, start_new_session=True, preexec_fn=_listen
+        )
         try:
             status = process.wait(max(seconds - GRACE_SECONDS, seconds / 2))
             outcome = f"failed with status {status}" if status else "passed"
@@ -57,6 +59,11 @@ def run_part(part, seconds):
                 os.killpg(process.pid, signal.SIGKILL)
         out.seek(0), err.seek(0)
         return outcome, out.read(), err.read()
+
+
+def _listen():
+    """A shell's background job ignores SIGINT, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def check(parts, seconds, path):
