@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("automatic", "scheduling", "propagation", "printouts", "running")),
+    *(f"docs/{name}.md" for name in ("automatic", "debugging", "scheduling", "propagation", "printouts", "running")),
 ]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.DOTALL | re.MULTILINE)
 
