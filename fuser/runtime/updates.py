@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from fuser.codegen.printers import print_kernel
 from fuser.ir.fusion import Fusion
-from fuser.ir.integers import Symbol, symbols
+from fuser.ir.integers import Index, Symbol, symbols
 from fuser.ir.operations import Elementwise, Reduction
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Target
@@ -31,7 +31,7 @@ from fuser.runtime.plan import Plan, Step
 
 Updates = tuple[tuple[int, int], ...]  # the slots of an input, and of an output with the same address and layout
 
-_LOAD_ONCE = ("pointwise", "transpose")  # these schedulers reduce nothing, and load each array into one tensor
+_REDUCE_NOTHING = ("pointwise", "transpose")
 
 
 def in_place(fusion: Fusion, plan: Plan, updates: Updates, target: Target) -> tuple[Step, ...] | None:
@@ -49,62 +49,61 @@ def in_place(fusion: Fusion, plan: Plan, updates: Updates, target: Target) -> tu
         if all(place > last_read for place, _ in writers.get(result, ())):
             continue
         (place, output), *others = writers[result]
-        scheduled, tensor = steps[place].scheduled, inputs[source]
-        if others or place < last_read or scheduled.scheduler not in (*_LOAD_ONCE, "manual"):
+        scheduled = steps[place].scheduled
+        if others or place < last_read or not _is_elementwise(inputs[source], scheduled.scheduler in _REDUCE_NOTHING):
             return None
-        computed = _elementwise_from(tensor, reductions_elsewhere=scheduled.scheduler in _LOAD_ONCE)
-        if computed is None:
-            return None
-        if scheduled.scheduler == "manual" and len(tensor.consumers) > 1:  # each of them reads it
-            ends = {end for end in computed if not end.consumers or any(end is other for other in fusion.outputs)}
-            if len(ends) > 1:
-                return None
         buffers = [b for b in scheduled.kernel.buffers if b.space == "input" and b.slot == source]
-        if len(buffers) > 1 or not _flows(scheduled.kernel, buffers[0], output):
+        if len(buffers) > 1 or not (
+            _feeds(scheduled.kernel, buffers[0], output) and _is_spread(scheduled.kernel, buffers[0])
+        ):
             return None
         merged.setdefault(place, {})[buffers[0]] = output
     return tuple(_merged(step, merged[place], target) if place in merged else step for place, step in enumerate(steps))
 
 
-def _elementwise_from(source: TensorView, reductions_elsewhere: bool) -> list[TensorView] | None:
-    """All that is computed from the source, unless some of that moves, repeats or reduces its elements."""
-    found, seen = [source], {source}
-    for tensor in found:
-        for consumer in tensor.consumers:
-            if isinstance(consumer.operation, Reduction) and reductions_elsewhere:
+def _is_elementwise(source: TensorView, reductions_elsewhere: bool) -> bool:
+    """Whether nothing that is computed from the source moves, repeats or reduces its elements."""
+    pending, seen = [source], {source}
+    while pending:
+        for consumer in pending.pop().consumers:
+            if consumer in seen or (reductions_elsewhere and isinstance(consumer.operation, Reduction)):
                 continue
             if not isinstance(consumer.operation, Elementwise) or _ones(consumer) != _ones(source):
-                return None
-            if consumer not in seen:
-                seen.add(consumer)
-                found.append(consumer)
-    return found
+                return False
+            seen.add(consumer)
+            pending.append(consumer)
+    return True
 
 
 def _ones(tensor: TensorView) -> list[bool]:
     return [size == 1 for size in tensor.shape]
 
 
-def _flows(kernel: Kernel, source: Buffer, output: Buffer) -> bool:
-    """Whether every store to the output depends on the source, and no two threads read the same element of that."""
+def _feeds(kernel: Kernel, source: Buffer, output: Buffer) -> bool:
+    """Whether the output depends on every statement that reads the source."""
+    needed = {output}
+    for statement in reversed(list(walk(kernel.body))):
+        read = {element.buffer for element in reads(statement)}
+        written = [statement.buffer] if isinstance(statement, Declare) else [e.buffer for e in writes(statement)]
+        if not needed.isdisjoint(written):
+            needed |= read - {source}
+        elif source in read:
+            return False
+    return True
+
+
+def _is_spread(kernel: Kernel, source: Buffer) -> bool:
+    """Whether each thread reads its own elements. Along a dimension that a tensor does not use, all read the same."""
     launched = {index for index in kernel.dimensions.values() if index.extent != 1}
     named: dict[Symbol, frozenset[Symbol]] = {}
-    dependent = {source}
 
-    def behind(found: frozenset[Symbol]) -> frozenset[Symbol]:
-        return found.union(*(named.get(symbol, ()) for symbol in found))
+    def behind(index: Index) -> frozenset[Symbol]:
+        return symbols(index).union(*(named.get(symbol, ()) for symbol in symbols(index)))
 
     for statement in walk(kernel.body):
         if isinstance(statement, Let):
-            named[statement.symbol] = behind(symbols(statement.value))
-        read, written = reads(statement), {element.buffer for element in writes(statement)}
-        if isinstance(statement, Declare):
-            written = {statement.buffer}
-        if any(element.buffer is source and not launched <= behind(symbols(element.index)) for element in read):
-            return False
-        if any(element.buffer in dependent for element in read):
-            dependent |= written
-        elif output in written:
+            named[statement.symbol] = behind(statement.value)
+        if any(element.buffer is source and not launched <= behind(element.index) for element in reads(statement)):
             return False
     return True
 

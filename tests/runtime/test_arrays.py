@@ -235,7 +235,7 @@ def test_tensors_without_plain_memory_are_refused(torch):
             torch._subclasses.FakeTensorMode().from_tensor(plain),
         ]
     for tensor in odd:
-        with pytest.raises(fuser.InputError, match="(argument|input) x"):
+        with pytest.raises(fuser.InputError, match=r"(argument|input) x"):
             twice(tensor)
     with pytest.raises(fuser.InputError, match="no memory"):
         torch.vmap(twice)(torch.ones(2, 4))

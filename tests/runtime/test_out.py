@@ -8,6 +8,7 @@ from fuser import ops
 from fuser.runtime import overlap
 from fuser.runtime.arrays import describe
 from fuser.runtime.program import Program
+from tests.fuzz import automatic, graphs, schedules
 from tests.runtime.test_program import spread
 from tests.support.running import assert_close, normal
 from tests.support.schedules import start
@@ -83,6 +84,11 @@ def test_a_hand_schedule_runs_in_place_only_where_each_read_feeds_the_write(host
     expected, out = (data + 1, data * 2), [data, np.empty_like(data)]
     assert_close(fuser.run(f, [data], out=out, device=host), *expected)
 
+    f, x = start(("n",))
+    f.output(y := (x * x).split(0, 8), y)  # each of the two stores computes it anew
+    expected = data * data
+    assert_close(fuser.run(f, [data], out=out, device=host), expected, expected)
+
 
 def test_an_update_on_the_gpu_reads_through_the_pointer_that_it_writes(cupy, temporaries):
     f, x = start(("n",))
@@ -141,6 +147,26 @@ def test_a_streamed_output_may_move_to_any_address():
     data, memory = np.ones(3 << 20, np.float32), np.zeros((3 << 20) + 1, np.float32)
     for out in (memory[:-1], memory[1:]):
         assert (fuser.run(f, [data], out=[out])[0] == 2).all()
+
+
+def onto_inputs(device):
+    """A `run` that writes each output onto an input like it, where there is one."""
+
+    def run(fusion, inputs):
+        inputs = [array.copy(order="K") for array in inputs]
+        free, out = list(inputs), []
+        for result in fuser.run(fusion, inputs, device=device):
+            alike = [n for n, x in enumerate(free) if (x.shape, x.dtype) == (result.shape, result.dtype) and x.ndim]
+            out.append(free.pop(alike[0]) if alike else np.empty_like(result))
+        return fuser.run(fusion, inputs, out=out, device=device)
+
+    return run
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graphs_and_schedules_are_right_in_place(seed):
+    automatic.check(graphs.generate(seed, most_operations=3), onto_inputs("cpu"))
+    schedules.draw(seed, most_operations=2).check(onto_inputs("emulator"))
 
 
 def described(array):
