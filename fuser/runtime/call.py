@@ -24,14 +24,16 @@ from fuser.runtime.plan import Planner, Step
 from fuser.runtime.scalars import caster, evaluator
 
 MOST_LANES = 64
+MOST_NEIGHBOURS = 8
 Function = Callable[..., Any]
 
 
 class Start(NamedTuple):
-    """By slot: the inputs that the caller does not pass, and what converts each number that it does."""
+    """By slot: the inputs that the caller does not pass, what converts each number that it does, and all arrays."""
 
     bound: Mapping[int, Array]
     receivers: Mapping[int, Function | None]
+    inputs: Sequence[Description | None]
 
 
 def launch_shape(kernel: Kernel, values: Values) -> tuple[Dim3, Dim3]:
@@ -82,7 +84,10 @@ class Call:
         if outputs is None:
             given += places
         else:
-            lines += [f"s{at} = {twin._bind(self._home.maker(o))}()" for at, o in zip(places, outputs, strict=True)]
+            large = [slot for slot, found in enumerate(start.inputs) if found and self._home.keeps_apart(found)]
+            for at, output in zip(places, outputs, strict=True):
+                near = _slots(large[:MOST_NEIGHBOURS] if self._home.keeps_apart(output) else ())
+                lines.append(f"s{at} = {twin._bind(self._home.maker(output))}({near})")
         return twin._function(given, lines, f"s{places[0]}" if only else f"({_slots(places)})")
 
     def _function(self, given: Iterable[int], start: list[str], result: str) -> Function:

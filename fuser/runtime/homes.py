@@ -19,9 +19,9 @@ from fuser.lower.context import VECTOR_BYTES
 Array = Any  # of any library
 HostArray = np.ndarray[Any, Any]
 
-# Large arrays start on a page, so vectors never straddle lines. It also puts stores just behind the loads from NumPy's
-# own large arrays, modulo 4 KiB: just ahead of them, each would stall the next load.
-_PAGE_BYTES = 4096
+# Large arrays start on a line of the cache, so vectors never straddle two. A store up to 512 bytes ahead of a load,
+# modulo a page, can stall that load and make a kernel several times slower, so they also keep clear of the inputs.
+_LINE_BYTES, _PAGE_BYTES = 64, 4096
 _LEAST_PAGED_BYTES = 64 << 10
 _HEADER_BYTES, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
@@ -74,17 +74,25 @@ class Home:
         plain = np.asarray(array)
         return _word_at(id(plain) + _HEADER_BYTES).value
 
-    def maker(self, like: Description) -> Callable[[], Array]:
+    def maker(self, like: Description) -> Callable[..., Array]:
         """What makes a new array of that dense layout, at a multiple of 16 bytes."""
         size = math.prod(like.shape) * like.dtype.itemsize
         if size < _LEAST_PAGED_BYTES:
             return self._permuted(like)
 
-        def paged() -> HostArray:
+        def paged(*inputs: HostArray) -> HostArray:
+            taken = sorted(self.address(array) % _PAGE_BYTES for array in inputs) or [0]
+            gap, end = max((((b - a) % _PAGE_BYTES, b) for a, b in zip(taken, taken[1:] + taken[:1], strict=True)))
+            start = (end - min(gap or _PAGE_BYTES, _PAGE_BYTES // 2) // 2) & -_LINE_BYTES
             memory = np.empty(size + _PAGE_BYTES, np.uint8)
-            return np.ndarray(like.shape, like.dtype, memory, -self.address(memory) % _PAGE_BYTES, like.strides)
+            offset = (start - self.address(memory)) % _PAGE_BYTES
+            return np.ndarray(like.shape, like.dtype, memory, offset, like.strides)
 
         return paged
+
+    def keeps_apart(self, like: Description) -> bool:
+        """Whether the maker of such an array takes the inputs that it should lie clear of."""
+        return type(self) is Home and math.prod(like.shape) * like.dtype.itemsize >= _LEAST_PAGED_BYTES
 
     def zeros(self, size: int, dtype: DType) -> Array:
         return self.library.zeros((size,), dtype)

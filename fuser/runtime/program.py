@@ -96,9 +96,8 @@ class Program:
         keyed = route.home.gpu is not None or route.device.architecture.startswith("cpu")
         if not (route.direct and plain and keyed and route.working == route.home):
             return None
-        return Start(
-            bound, {s: receiver(tensors[s], type(value)) for s, value in given.items() if tensors[s].is_scalar}
-        )
+        receivers = {s: receiver(tensors[s], type(value)) for s, value in given.items() if tensors[s].is_scalar}
+        return Start(bound, receivers, route.inputs)
 
     def _remember_writer(self, call: Call, start: Start, inputs: Sequence[Any], out: Sequence[Array]) -> None:
         """For calls with the same key. The function returns None where it cannot vouch for `out`."""

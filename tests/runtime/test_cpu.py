@@ -205,3 +205,14 @@ def test_a_random_schedule_is_refused_or_right(seed):
     bindings = {"blockIdx.x": "cores", "threadIdx.x": "vectorize", "threadIdx.y": rng.choice(["unroll", "vectorize"])}
     lines = [re.sub(r"\w+Idx\..", lambda found: bindings.get(found[0], "serial"), line) for line in case.schedule]
     replace(case, schedule=lines).check(functools.partial(run_for, RUNNABLE[seed % len(RUNNABLE)]))
+
+
+@pytest.mark.parametrize("offsets", [(0, 0), (16, 16), (4080, 3840), (1024, 3072), (2048, 16)])
+def test_a_large_output_lies_clear_of_its_inputs_within_a_page(offsets):
+    memory = np.ones(1 << 18, np.float32)
+    first = -memory.ctypes.data % 4096
+    a, b = (memory[(first + offset) // 4 :][:100_000] for offset in offsets)
+    total = fuser.jit(lambda a, b: a + b)(a, b)
+    np.testing.assert_array_equal(total, a + b)
+    assert total.ctypes.data % 64 == 0
+    assert all((total.ctypes.data - x.ctypes.data) % 4096 >= 512 for x in (a, b))

@@ -1,5 +1,6 @@
 """Formulas and shapes that no scheduler was tuned for: few kernels, and the right result."""
 
+import functools
 import math
 import weakref
 
@@ -8,7 +9,7 @@ import pytest
 
 import fuser
 from fuser import ops
-from fuser.runtime.devices.emulator import Emulator
+from fuser.runtime.homes import Home
 from tests.support.running import assert_close, normal
 
 
@@ -153,17 +154,16 @@ def test_an_array_between_kernels_is_freed_once_it_is_dead(monkeypatch):
             u = (u[:-2] + u[1:-1] + u[2:]) / 3
         return u
 
-    alive, most, allocate = weakref.WeakValueDictionary(), [], Emulator.empty
+    alive, most, maker = weakref.WeakValueDictionary(), [], Home.maker
 
-    def counted(self, shape, dtype):
-        array = allocate(self, shape, dtype)
-        alive[len(most)] = array
+    def counted(make):
+        array = alive[len(most)] = make()
         most.append(len(alive))
         return array
 
-    monkeypatch.setattr(Emulator, "empty", counted)
+    monkeypatch.setattr(Home, "maker", lambda self, like: functools.partial(counted, maker(self, like)))
     u = normal(500)
-    assert_close([fuser.jit(smooth, device="emulator")(u)], smooth(u.astype(np.float64)))
+    assert_close(fuser.run(fuser.jit(smooth).fusion(u), [u], device="cpu"), smooth(u.astype(np.float64)))
     assert len(most) > 4
     assert max(most) == 3  # the output, and one array on each side of a kernel
 
