@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 import fuser
 from fuser.ir.domain import BLOCKS, THREADS
 from tests.fuzz.graphs import Graph, generate
+from tests.support.running import run_on
 
 LARGE = (2, 3, 4, 8, 31, 32, 64, 65, 96, 128, 200, 256, 520, 1024)  # enough to fill warps and overflow registers
 FACTORS = (1, 2, 2, 3, 4, 4, 4, 5, 7, 8, 8, 16, 32)
@@ -232,12 +233,16 @@ def shrink(case, run, kind):
     return case
 
 
+def _run_without_nvrtc(device, fusion, inputs):
+    return fuser.run(fusion, inputs, device=device)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", default="0:1000", help="the range A:B")
     parser.add_argument("--device", default="emulator")
     options = parser.parse_args()
-    run = functools.partial(fuser.run, device=options.device)
+    run = functools.partial(run_on if options.device == "cpu" else _run_without_nvrtc, options.device)
     outcomes, reasons = Counter(accepted=0, refused=0, wrong=0), Counter()
     try:
         for seed in range(*map(int, options.seeds.split(":"))):

@@ -4,7 +4,7 @@ import pytest
 import fuser
 from fuser import ops
 from tests.lower.kernels import counts_of, guards_of, pointwise, sass_of, spread
-from tests.support.running import assert_close, normal
+from tests.support.running import assert_close, normal, on_cores
 
 
 @pytest.mark.parametrize(("dtype", "lanes"), [("float32", 4), ("float32", 8), ("float64", 2), ("int8", 16)])
@@ -42,7 +42,7 @@ def test_rows_whose_pitch_breaks_the_alignment_are_not_loaded_as_vectors(run):
 
 def test_one_program_serves_aligned_and_misaligned_calls(device):
     x = normal(260)
-    program = fuser.compile(pointwise(), [x], device=device)
+    program = fuser.compile(on_cores(pointwise()) if device == "cpu" else pointwise(), [x], device=device)
     for part in (x, x[1:], x[:-1], x[4:], x[::2], x[:0]):
         assert_close(program(part), part + part)
 

@@ -13,7 +13,22 @@ def _compile_for_sm_90(source):
     compile_cubin(source, "sm_90")
 
 
+def on_cores(fusion):
+    """The same loops for a CPU: blocks along x become cores, threads along x lanes, and the other dimensions serial."""
+    return _on_cores(fusion, fusion.version)
+
+
+@functools.lru_cache(8)
+def _on_cores(fusion, version):
+    twin = fusion.copy()
+    for axis in (axis for tensor in twin.tensors for axis in tensor.loop if "Idx" in axis.parallel):
+        axis.parallel = {"blockIdx.x": "cores", "threadIdx.x": "vectorize"}.get(axis.parallel, "serial")
+    return twin
+
+
 def run_on(device, fusion, inputs, **options):
+    if device == "cpu" and fusion.is_scheduled:
+        fusion = on_cores(fusion)
     results = fuser.run(fusion, inputs, device=device, **options)
     if device == "emulator":
         for kernel in fuser.explain(fusion, inputs).kernels:
