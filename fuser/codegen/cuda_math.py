@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fuser.ir.dtypes import is_half
+from fuser.ir.dtypes import is_half, part_of
 from fuser.ir.operations import Constant, DType
 
 _TYPES = {
@@ -27,6 +27,8 @@ _TYPES = {
     "bfloat16": "fuser::BFloat16",
     "float32": "float",
     "float64": "double",
+    "complex64": "fuser::Complex<float>",
+    "complex128": "fuser::Complex<double>",
 }
 _SUFFIXES = {"int32": "", "int64": "LL", "uint32": "u", "uint64": "ULL", "float32": "f", "float64": ""}
 
@@ -63,6 +65,7 @@ _SPELLINGS = {
     "bitwise_right_shift": _Spelling("", "fuser::shift_right({}, {})"),
     "bitwise_xor": _Spelling("", "{} ^ {}", "{} != {}"),
     "ceil": _library("ceil", integers="{}"),
+    "complex": _Spelling("fuser::complex({}, {})"),
     "copysign": _library("copysign", 2),
     "cos": _library("cos"),
     "cosh": _library("cosh"),
@@ -77,6 +80,7 @@ _SPELLINGS = {
     "greater": _Spelling("{} > {}"),
     "greater_equal": _Spelling("{} >= {}"),
     "hypot": _library("hypot", 2),
+    "imag": _Spelling("{}.imag"),
     "isfinite": _Spelling("(bool)isfinite({})", "true"),
     "isinf": _Spelling("(bool)isinf({})", "false"),
     "isnan": _Spelling("(bool)isnan({})", "false"),
@@ -100,6 +104,7 @@ _SPELLINGS = {
     "positive": _Spelling("{}"),
     "pow": _library("pow", 2, integers="fuser::power({}, {})"),
     "quick_reciprocal": _Spelling("fuser::quick_reciprocal({})"),
+    "real": _Spelling("{}.real"),
     "reciprocal": _Spelling("1.0{f} / {}", "fuser::reciprocal({})"),
     "remainder": _Spelling("fuser::float_modulo({}, {})", "fuser::modulo({}, {})"),
     "round": _library("rint", integers="{}"),
@@ -129,6 +134,9 @@ def literal(constant: Constant) -> str:
     dtype, value = constant.dtype, constant.value
     if dtype.names:
         return f"{c_type(dtype)}{{{', '.join(literal(Constant.of(part, dtype[0])) for part in value)}}}"
+    if dtype.kind == "c":
+        parts = (literal(Constant.of(part, part_of(dtype))) for part in (value.real, value.imag))
+        return f"fuser::complex({', '.join(parts)})"
     if dtype.kind == "b":
         return "true" if value else "false"
     if is_half(dtype):
@@ -155,7 +163,7 @@ def spell(primitive: str, dtypes: Sequence[DType], result_dtype: DType, args: Se
     if dtypes[0].names or result_dtype.names:
         return f"fuser::{primitive}({', '.join(args)})"
     floats, integers, bools = _SPELLINGS[primitive]
-    form = floats if dtype.kind == "f" else (bools if dtype.kind == "b" else "") or integers or floats
+    form = floats if dtype.kind in "fc" else (bools if dtype.kind == "b" else "") or integers or floats
     if {operand.kind for operand in dtypes} == {"i", "u"}:  # only comparisons mix them
         args = [f"fuser::compare({', '.join(args)})", "0"]
     if form == "-{}" and args[0].startswith("-"):

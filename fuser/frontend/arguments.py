@@ -18,7 +18,7 @@ from fuser.frontend.trace import Trace
 from fuser.runtime.arrays import describe, is_array
 
 _NUMPY_SCALARS = (np.bool_, np.number)
-_NUMBERS = (int, float, *_NUMPY_SCALARS)
+_NUMBERS = (int, float, complex, *_NUMPY_SCALARS)
 
 
 def parts(value: Any) -> dict[Any, Any] | None:
@@ -74,7 +74,7 @@ def declare(trace: Trace, name: str, value: Any, containers: list[tuple[str, Any
     if isinstance(value, _NUMBERS):
         # A bool, an enum member or a huge int is a constant, but keeps its place among the inputs.
         trace.tape.pin(trace.tape.argument(len(trace.fusion.inputs), value))
-        trace.scalar_input(name, bool if isinstance(value, bool) else float, weak=False)
+        trace.scalar_input(name, next((kind for kind in (bool, complex) if isinstance(value, kind)), float), weak=False)
     elif holds_array(value):
         given = {at: declare(trace, f"{name}_{at}", part, containers) for at, part in (parts(value) or {}).items()}
         value = rebuilt(value, list(given.values()))
@@ -84,7 +84,7 @@ def declare(trace: Trace, name: str, value: Any, containers: list[tuple[str, Any
 
 def _is_scalar(value: Any) -> bool:
     """Whether a scalar of the fusion can hold the argument."""
-    return type(value) is float or is_int64(value) or issubclass(type(value), _NUMPY_SCALARS)
+    return type(value) in (float, complex) or is_int64(value) or issubclass(type(value), _NUMPY_SCALARS)
 
 
 def _constant_key(value: Any) -> Any:

@@ -23,6 +23,8 @@ class Step(NamedTuple):
 
 def exactly(value: Any) -> Any:
     """A number in a form whose equality tells 0.0 from -0.0, and holds for NaN."""
+    if isinstance(value, complex):
+        return value.real.hex(), value.imag.hex()
     return value if isinstance(value, int) else value.hex() if isinstance(value, float) else value.tobytes()
 
 

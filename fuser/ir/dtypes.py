@@ -22,7 +22,7 @@ DTYPES: tuple[DType, ...] = (  # those that a processor computes in
     FLOAT32,
     FLOAT64,
 )
-NAMES = (*map(str, DTYPES), "float16", "bfloat16")
+NAMES = (*map(str, DTYPES), "float16", "bfloat16", "complex64", "complex128")
 _SUPPORTED = {dtype: dtype for dtype in (np.dtype(name) for name in NAMES if name != "bfloat16")}
 
 
@@ -30,7 +30,8 @@ _SUPPORTED = {dtype: dtype for dtype in (np.dtype(name) for name in NAMES if nam
 def bfloat16() -> DType:
     from ml_dtypes import bfloat16  # only those who use it pay for the import
 
-    return np.dtype(bfloat16)
+    dtype: DType = np.dtype(bfloat16)
+    return dtype
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -60,6 +61,15 @@ def computed(dtype: DType) -> DType:
 
 def is_inexact(dtype: DType) -> bool:
     return dtype.kind not in "biu"
+
+
+def part_of(dtype: DType) -> DType:
+    """The dtype of the real part."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def complex_of(part: DType) -> DType:
+    return np.dtype(f"c{2 * computed(part).itemsize}")
 
 
 def promoted(rule: Callable[[Sequence[Any]], Sequence[DType]], operands: Sequence[Any]) -> Sequence[DType]:
@@ -99,5 +109,5 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
 
 def statistic(name: str, real: DType) -> DType:
     """A tuple that a reduction folds as one value. Only the automatic schedulers make these."""
-    fields = {"exponentials": ("top", "sum"), "moments": ("count", "mean", "squares", "unused")}[name]
+    fields = {"exponentials": ("top", "sum"), "moments": ("count", "mean", "squares", "single")}[name]
     return np.dtype([(field, real) for field in fields])

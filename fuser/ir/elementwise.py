@@ -12,17 +12,19 @@ from fuser.errors import DefinitionError
 from fuser.ir import movement
 from fuser.ir.arguments import as_size, check_same_fusion
 from fuser.ir.domain import Domain, axis_of
-from fuser.ir.dtypes import FLOAT32, INT64, as_dtype, computed, extremes, float_limits, is_half, promoted
+from fuser.ir.dtypes import FLOAT32, FLOAT64, INT64, as_dtype, computed, extremes, float_limits, is_half, promoted
 from fuser.ir.integers import Expr, Index
 from fuser.ir.operations import Constant, DType, Elementwise, Iota, Operand
-from fuser.ir.primitives import COMPARISONS, PRIMITIVES, SELECTIONS, Promotable
+from fuser.ir.primitives import COMPARISONS, PRIMITIVES, REAL_ONLY, SELECTIONS, Promotable
+from fuser.ir.quantities import Quantity
 from fuser.ir.tensor import TensorView
 
-Number: TypeAlias = "bool | int | float | np.generic"
+Number: TypeAlias = "bool | int | float | complex | np.generic"
 Value: TypeAlias = "TensorView | Expr | Number"
 
 # NumPy too takes sqrt for a power of 0.5, so -0.0 and -inf give what they give there.
 _POWERS = {-1: "reciprocal", 0.5: "sqrt", 1: "positive", 2: "square", 3: "cube"}
+_WEAK: dict[str, Promotable] = {"i": int, "f": float, "c": complex}
 
 
 def apply(primitive: str, *operands: object, keep_weak: bool = False) -> TensorView:
@@ -33,9 +35,11 @@ def apply(primitive: str, *operands: object, keep_weak: bool = False) -> TensorV
         if primitive in COMPARISONS:
             values = [_comparable(value, other) for value, other in zip(values, reversed(values), strict=True)]
         *dtypes, dtype = _promote(primitive, first, values)
+        if primitive in REAL_ONLY:
+            require_real(primitive, first, dtypes[0])
         if is_half(half := dtypes[-1]):
             if primitive == "nextafter":
-                return _next_half(*(_in_half(first, value, half) for value in values), half)
+                return _next_half(_in_half(first, values[0], half), _in_half(first, values[1], half), half)
             if primitive in SELECTIONS:  # `x == 0.1` must find the element that was made from 0.1
                 values[-2:] = (_in_half(first, value, half) if _is_weak(value) else value for value in values[-2:])
             dtypes = list(map(computed, dtypes))
@@ -50,12 +54,24 @@ def apply(primitive: str, *operands: object, keep_weak: bool = False) -> TensorV
 
 def cast(x: TensorView, dtype: DType) -> TensorView:
     """The same values in another dtype. A half stays unrounded."""
+    if x.dtype.kind == "c" and dtype.kind not in "bc":
+        x = apply("real", x)
     return _define("astype", x, [x], [computed(x.dtype)], dtype, weak=False)
 
 
 def rounded(x: TensorView, dtype: DType) -> TensorView:
     """An explicit cast, which rounds to a half too."""
-    return _define("astype", x, [x], [dtype], dtype, weak=False) if is_half(dtype) else cast(x, dtype)
+    if not is_half(dtype):
+        return cast(x, dtype)
+    x = apply("real", x) if x.dtype.kind == "c" else x
+    return _define("astype", x, [x], [dtype], dtype, weak=False)
+
+
+def require_real(call: str, x: TensorView, dtype: DType) -> None:
+    if dtype.kind == "c":
+        raise DefinitionError(
+            f"{call} of {x.mention} is not defined for {dtype}; take ops.abs, ops.real or ops.imag of it first"
+        )
 
 
 def iota(like: TensorView, value: Index, shape: Sequence[Index]) -> TensorView:
@@ -72,7 +88,7 @@ def constant(beside: TensorView, number: Any, dtype: DType) -> Constant:
     try:
         with np.errstate(all="ignore"):
             return Constant.of(number, dtype)
-    except (OverflowError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         raise DefinitionError(
             f"{number} does not fit in {dtype}, its dtype beside {beside.mention}; widen the tensor with ops.astype"
         ) from None
@@ -82,7 +98,7 @@ def first_tensor(call: str, operands: Sequence[object]) -> TensorView:
     """The first tensor among the operands, once all of them are known to be in one fusion."""
     tensors = [operand for operand in operands if isinstance(operand, TensorView)]
     if not tensors:
-        given = ", ".join("a size" if isinstance(o, Expr) else type(o).__name__ for o in operands)
+        given = ", ".join("a size" if isinstance(o, Expr | Quantity) else type(o).__name__ for o in operands)
         raise DefinitionError(
             f"{call} needs a tensor, not just {given}; declare one with Fusion.input or Fusion.scalar"
         )
@@ -132,11 +148,15 @@ def _checked(primitive: str, first: TensorView, operand: object) -> Value:
         return number
     if isinstance(operand, Expr):
         return as_size(first, operand, f"an operand in {primitive}")
-    if isinstance(operand, TensorView | int | float):
+    if isinstance(operand, Quantity):
+        parts = (_checked(primitive, first, part) for part in operand.operands)
+        scalars = (size_scalar(first, part) if isinstance(part, Expr) else part for part in parts)
+        return apply(operand.primitive, *scalars, keep_weak=True)
+    if isinstance(operand, TensorView | int | float | complex):
         return operand
-    cure = "use a real number" if isinstance(operand, complex) else "declare arrays with Fusion.input"
     raise DefinitionError(
-        f"{primitive} of {first.mention} takes tensors and numbers, not {type(operand).__name__}; {cure}"
+        f"{primitive} of {first.mention} takes tensors and numbers, not {type(operand).__name__}; "
+        "declare arrays with Fusion.input"
     )
 
 
@@ -146,10 +166,10 @@ def _is_weak(value: Value) -> bool:
 
 def _promotable(value: Value) -> Promotable:
     if isinstance(value, TensorView):
-        return {"i": int, "f": float}.get(value.dtype.kind, value.dtype) if value.weak else value.dtype
+        return _WEAK.get(value.dtype.kind, value.dtype) if value.weak else value.dtype
     if isinstance(value, np.generic | bool):
         return np.dtype(type(value))
-    return float if isinstance(value, float) else int
+    return complex if isinstance(value, complex) else float if isinstance(value, float) else int
 
 
 def _comparable(value: Value, other: Value) -> Value:
@@ -181,7 +201,7 @@ def _promote(primitive: str, first: TensorView, values: Sequence[Value]) -> Sequ
 def _in_half(first: TensorView, value: Value, half: DType) -> TensorView | np.generic:
     if isinstance(value, TensorView | Expr):
         return rounded(size_scalar(first, value) if isinstance(value, Expr) else value, half)
-    number: np.generic = constant(first, float(value), half).value
+    number: np.generic = constant(first, constant(first, value, FLOAT64).value, half).value
     return number
 
 

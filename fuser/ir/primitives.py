@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuser.ir.dtypes import BOOL, as_dtype
+from fuser.ir.dtypes import BOOL, as_dtype, complex_of, part_of
 from fuser.ir.operations import DType
 
-Promotable: TypeAlias = "DType | type[int] | type[float]"  # a Python type stands for a weak number
+Promotable: TypeAlias = "DType | type[int] | type[float] | type[complex]"  # a Python type stands for a weak number
 Promotion: TypeAlias = Callable[[Sequence[Promotable]], Sequence[DType]]
 
 
@@ -42,6 +42,22 @@ def _unchanged(operands: Sequence[Promotable]) -> Sequence[DType]:
     return [np.dtype(operands[0])] * 2
 
 
+def _parted(operands: Sequence[Promotable]) -> Sequence[DType]:
+    whole = _complex(operands)[0]
+    return whole, part_of(whole)
+
+
+def _complex(operands: Sequence[Promotable]) -> Sequence[DType]:
+    if np.dtype(operands[0]).kind != "c":
+        raise TypeError("not complex")
+    return _unchanged(operands)
+
+
+def _paired(operands: Sequence[Promotable]) -> Sequence[DType]:
+    part = _like(np.hypot)(operands)[0]
+    return part, part, complex_of(part)
+
+
 def _truth(operands: Sequence[Promotable]) -> Sequence[DType]:
     return [BOOL] * (len(operands) + 1)
 
@@ -49,6 +65,10 @@ def _truth(operands: Sequence[Promotable]) -> Sequence[DType]:
 def _choice(operands: Sequence[Promotable]) -> Sequence[DType]:
     common = np.result_type(*(operand(0) if isinstance(operand, type) else operand for operand in operands[1:]))
     return BOOL, common, common, common
+
+
+def _rsqrt(x: Any) -> Any:
+    return x.dtype.type(1 / np.sqrt(x.astype(np.promote_types(x.dtype, np.float64))))
 
 
 def _pow(base: Any, exponent: Any) -> Any:
@@ -68,7 +88,7 @@ def _minimum(a: Any, b: Any) -> Any:
 
 
 def _reciprocal(x: Any) -> Any:
-    return x if x.dtype.kind != "f" and x == 0 else np.reciprocal(x)
+    return x if x.dtype.kind in "biu" and x == 0 else np.reciprocal(x)
 
 
 def _ufunc(ufunc: np.ufunc, cost: int, promote: Promotion | None = None) -> Primitive:
@@ -93,6 +113,8 @@ PRIMITIVES: dict[str, Primitive] = {
     "bitwise_right_shift": _ufunc(np.right_shift, 2),
     "bitwise_xor": _ufunc(np.bitwise_xor, 1),
     "ceil": Primitive(1, _unchanged, np.ceil, 1),
+    "complex": Primitive(2, _paired, lambda real, imag: complex_of(real.dtype).type(complex(real, imag)), 0),
+    "conj": Primitive(1, _complex, np.conj, 1),
     "copysign": _ufunc(np.copysign, 1),
     "cos": _ufunc(np.cos, 25),
     "cosh": _ufunc(np.cosh, 15),
@@ -107,6 +129,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "greater": _ufunc(np.greater, 1),
     "greater_equal": _ufunc(np.greater_equal, 1),
     "hypot": _ufunc(np.hypot, 25),
+    "imag": Primitive(1, _parted, np.imag, 0),
     "isfinite": _ufunc(np.isfinite, 1),
     "isinf": _ufunc(np.isinf, 1),
     "isnan": _ufunc(np.isnan, 1),
@@ -130,10 +153,11 @@ PRIMITIVES: dict[str, Primitive] = {
     "positive": _ufunc(np.positive, 0),
     "pow": Primitive(2, _like(np.power), _pow, 70),
     "quick_reciprocal": Primitive(1, _like(np.sqrt), np.reciprocal, 5),  # of floats; its last bit may be off
+    "real": Primitive(1, _parted, np.real, 0),
     "reciprocal": Primitive(1, _like(np.reciprocal), _reciprocal, 8),
     "remainder": _ufunc(np.remainder, 45),
     "round": Primitive(1, _unchanged, np.round, 1),
-    "rsqrt": Primitive(1, _like(np.sqrt), lambda x: x.dtype.type(1 / np.sqrt(np.float64(x))), 4),
+    "rsqrt": Primitive(1, _like(np.sqrt), _rsqrt, 4),
     "sign": _ufunc(np.sign, 3),
     "signbit": _ufunc(np.signbit, 1),
     "sin": _ufunc(np.sin, 25),
@@ -147,4 +171,5 @@ PRIMITIVES: dict[str, Primitive] = {
     "where": Primitive(3, _choice, lambda condition, yes, no: yes if condition else no, 1),
 }
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+REAL_ONLY = (*COMPARISONS[2:], "maximum", "minimum", "ceil", "floor", "trunc", "erf")
 SELECTIONS = (*COMPARISONS, "maximum", "minimum", "where")  # these compare or choose, and compute no new value

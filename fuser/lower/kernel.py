@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from fuser.ir.dtypes import FLOAT32, FLOAT64, is_half
+from fuser.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_half, part_of
 from fuser.ir.integers import Index, Symbol
 from fuser.ir.operations import Constant, DType
 from fuser.ir.simplify import Condition
@@ -195,15 +195,35 @@ def dtype_of(value: Value) -> DType:
 
 
 def cast(value: Value, dtype: DType) -> Value:
-    """Printers convert a half only to float32, and only from float32 or float64."""
+    """Printers convert a half only to float32, and only from float32 or float64. They convert nothing complex."""
     source = dtype_of(value)
     if source == dtype:
         return value
+    if dtype.kind == "c":
+        parts = parts_of(value if source.kind == "c" else cast(value, part_of(dtype)))
+        return Apply("complex", tuple(cast(part, part_of(dtype)) for part in parts), dtype)
+    if source.kind == "c":
+        real, imag = (cast(part, dtype) for part in parts_of(value))
+        return Apply("logical_or", (real, imag), BOOL) if dtype == BOOL else real
     if is_half(source) and dtype != FLOAT32:
         value = cast(value, FLOAT32)
     elif is_half(dtype):
         value = cast(value, FLOAT32 if source.itemsize < 4 or source == FLOAT32 else FLOAT64)
     return Apply("astype", (value,), dtype)
+
+
+def parts_of(value: Value) -> tuple[Value, Value]:
+    """The real and the imaginary part."""
+    dtype = dtype_of(value)
+    if dtype.kind != "c":
+        return value, Constant.of(0, dtype)
+    part = part_of(dtype)
+    match value:
+        case Constant():
+            return Constant.of(value.value.real, part), Constant.of(value.value.imag, part)
+        case Apply("complex", (real, imag)):
+            return real, imag
+    return Apply("real", (value,), part), Apply("imag", (value,), part)
 
 
 def guarded(conditions: Iterable[Condition | bool], *body: Statement) -> Block:

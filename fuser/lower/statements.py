@@ -39,6 +39,7 @@ from fuser.lower.values import Reader
 
 # One running float32 total drifts with its length, so a longer serial sum accumulates in float64.
 LONGEST_FLOAT32_SUM = 128
+_WIDER = {np.dtype(narrow): np.dtype(wide) for narrow, wide in (("float32", "float64"), ("complex64", "complex128"))}
 LARGEST_BATCH = 8
 
 
@@ -142,9 +143,9 @@ class Writer:
         assert isinstance(tensor.operation, Reduction)
         serial = [axis for axis in computation.accumulating if axis in computation.loops]
         dtype = tensor.dtype
-        if tensor.operation.primitive == "add" and dtype == np.float32:
+        if tensor.operation.primitive == "add" and dtype in _WIDER:
             length = product(axis.extent for axis in serial if axis.kind == "reduction")
-            dtype = dtype if self._example.at_most(length, LONGEST_FLOAT32_SUM) else np.dtype("float64")
+            dtype = dtype if self._example.at_most(length, LONGEST_FLOAT32_SUM) else _WIDER[dtype]
         return allocator.private(f"{tensor.name}_acc", dtype, [axis for axis in serial if axis.kind != "reduction"])
 
     def _reduce(self, computation: Computation, reduction: Reduction, walk: Walk) -> Block:

@@ -11,6 +11,7 @@ from fuser.ir.integers import Index, Symbol, index_symbol, symbols
 from fuser.ir.operations import Constant, DType, Elementwise, Iota, Read, coordinate, looked_up, operands
 from fuser.ir.simplify import Condition, Facts, check, substitute
 from fuser.lower.buffers import Allocation, check_reach
+from fuser.lower.complex import expand
 from fuser.lower.context import Argument, Interface
 from fuser.lower.indexing import Guards, Walk, walk_forward
 from fuser.lower.kernel import (
@@ -51,19 +52,20 @@ class Reader:
         self.complaints: list[str] = []
 
     def value(self, computation: Computation, walk: Walk) -> tuple[Block, Value]:
-        """The element of a tensor that is no reduction, and the checks of indices that must come first."""
+        """The element of a tensor that is no reduction, and the statements that must come first."""
         tensor = computation.tensor
         root = walk.of(computation.domain.root)
         known = {coordinate(axis): index for axis, index in enumerate(root)}
         match tensor.operation:
-            case Iota(value):
-                return (), IndexValue(substitute(self._forms(value), known, walk.facts), tensor.dtype)
+            case Iota(index):
+                return (), IndexValue(substitute(self._forms(index), known, walk.facts), tensor.dtype)
             case Elementwise(primitive, given, dtypes):
                 values = (self.operand(computation, slot, root, walk, walk.facts) for slot in range(len(given)))
                 ready = tuple(map(self._cast, values, dtypes))
                 if primitive == "astype":
                     return (), cast(ready[0], tensor.dtype)
-                return (), Apply(primitive, ready, tensor.dtype)
+                value = Apply(primitive, ready, tensor.dtype)
+                return expand(value, tensor.name) if dtypes[-1].kind == "c" else ((), value)
             case Read() as read:
                 return self._read(computation, read, walk, known)
         raise AssertionError(tensor)

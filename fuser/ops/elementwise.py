@@ -132,16 +132,18 @@ def clip(x: TensorView, /, min: Value | None = None, max: Value | None = None) -
 @on_tensor
 def real(x: TensorView, /) -> TensorView:
     """The real part, which for a real dtype is the value."""
-    return cast(x, x.dtype)
+    return apply("real", x) if x.dtype.kind == "c" else cast(x, x.dtype)
 
 
 @on_tensor
 def imag(x: TensorView, /) -> TensorView:
     """The imaginary part, which for a real dtype is 0."""
-    return where(False, x, x.dtype.type(0))
+    return apply("imag", x) if x.dtype.kind == "c" else where(False, x, x.dtype.type(0))
 
 
 @on_tensor
 def conj(x: TensorView, /) -> TensorView:
     """The complex conjugate, which for a real dtype is the value."""
+    if x.dtype.kind == "c":
+        return apply("conj", x)
     return cast(x, as_dtype("int8") if x.dtype == BOOL else x.dtype)

@@ -83,7 +83,9 @@ def pad(x: TensorView, /, pad_width: Any, mode: str = "constant", *, constant_va
         raise DefinitionError(f"cannot pad {x.mention} in mode {mode!r}; use one of {_MODES}")
     widths = {axis: pair for axis, pair in enumerate(_widths(x, pad_width)) if pair != (0, 0)}
     if mode == "constant" or not widths:
-        if not isinstance(constant_values, int | float | np.generic) or isinstance(constant_values, np.flexible):
+        if not isinstance(constant_values, int | float | complex | np.generic) or isinstance(
+            constant_values, np.flexible
+        ):
             given = type(constant_values).__name__
             raise DefinitionError(f"{x.mention} can be padded with one number, not a {given}; use ops.concat for more")
         return _padded(x, widths, constant(x, constant_values, x.dtype))

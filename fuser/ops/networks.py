@@ -13,7 +13,7 @@ from fuser.ir.dtypes import floating, is_inexact
 from fuser.ir.elementwise import Value, apply, cast
 from fuser.ir.tensor import TensorView
 from fuser.ops.elementwise import erf, exp, isinf, log, maximum, reciprocal, rsqrt, where
-from fuser.ops.reductions import Axes, kept, mean, reduce, sum
+from fuser.ops.reductions import Axes, kept, mean, reduce, squared_magnitude, sum
 
 
 @on_tensor
@@ -82,7 +82,7 @@ def layer_norm(x: TensorView, /, weight: Value | None, bias: Value | None, eps: 
 def rms_norm(x: TensorView, /, weight: Value | None, eps: Value = 1e-6) -> TensorView:
     """Give the last axis a root mean square of 1, then scale it. `weight` may be None."""
     last, x = as_axis(x, -1), _as_float(x)
-    normal = x * rsqrt(mean(x * x, axis=last, keepdims=True) + eps)
+    normal = x * rsqrt(mean(squared_magnitude(x), axis=last, keepdims=True) + eps)
     return normal if weight is None else normal * weight
 
 

@@ -11,7 +11,7 @@ from fuser.ir import movement
 from fuser.ir.arguments import as_axes, as_axis, on_tensor
 from fuser.ir.domain import Domain, IterDomain, axis_of
 from fuser.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype, computed, extremes, is_inexact
-from fuser.ir.elementwise import apply, cast, iota, size_scalar
+from fuser.ir.elementwise import apply, cast, iota, require_real, size_scalar
 from fuser.ir.integers import Index, product
 from fuser.ir.operations import Constant, DType, Reduction, coordinate
 from fuser.ir.simplify import flatten
@@ -117,6 +117,8 @@ def cumulative_prod(
 
 def reduce(primitive: str, x: TensorView, axes: Sequence[int], dtype: DType, keepdims: bool) -> TensorView:
     """Fold the axes with a primitive. Empty ones give its identity."""
+    if primitive in ("maximum", "minimum"):
+        require_real(f"the {primitive}", x, dtype)
     if not axes:
         return cast(x, dtype)
     root = (IterDomain(extent, "reduction") if axis in axes else axis_of(extent) for axis, extent in enumerate(x.shape))
@@ -127,6 +129,12 @@ def reduce(primitive: str, x: TensorView, axes: Sequence[int], dtype: DType, kee
 def kept(reduced: TensorView, axes: Sequence[int], keepdims: bool) -> TensorView:
     """With `keepdims`, put the reduced axes back as broadcast axes."""
     return movement.expand(reduced, axes) if keepdims and axes else reduced
+
+
+def squared_magnitude(x: TensorView) -> TensorView:
+    if x.dtype.kind != "c":
+        return x * x
+    return apply("square", apply("real", x)) + apply("square", apply("imag", x))
 
 
 def _identity(primitive: str, dtype: DType) -> Constant:
@@ -156,7 +164,7 @@ def _variance(deviation: TensorView, axes: Sequence[int], correction: float, kee
     count: Index | TensorView = _count(deviation, axes)
     if correction:
         count = apply("maximum", size_scalar(deviation, _count(deviation, axes)) - float(correction), 0, keep_weak=True)
-    return kept(sum(deviation * deviation, axis=axes) / count, axes, keepdims)
+    return kept(sum(squared_magnitude(deviation), axis=axes) / count, axes, keepdims)
 
 
 def _first_extreme(call: str, primitive: str, x: TensorView, axis: int | None, keepdims: bool) -> TensorView:

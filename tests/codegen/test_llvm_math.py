@@ -20,7 +20,7 @@ llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 HOST = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
 INDEX = ir.IntType(64)
-NAMES = sorted(PRIMITIVES)
+NAMES = sorted(PRIMITIVES.keys() - {"complex", "conj", "imag", "real"})  # tests/ops runs these
 # In ULP, for either float and with or without FMA. Every other primitive is exact.
 BOUNDS = {
     "pow": 1,

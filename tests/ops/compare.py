@@ -1,5 +1,6 @@
 """Build a fusion from functions that take a library, and compare its outputs with NumPy's."""
 
+import ml_dtypes
 import numpy as np
 
 from fuser import ops
@@ -16,14 +17,25 @@ def declare(arrays, symbolic=True):
 def assert_same(got, want, label="", ulps=0, atol=0.0, signed_zeros=True):
     want = np.asarray(want)
     assert (got.shape, got.dtype) == (want.shape, want.dtype), label
-    if want.dtype.kind != "f":
+    if want.dtype.kind in "biu":
         np.testing.assert_array_equal(got, want, err_msg=label)
         return
-    info = np.finfo(want.dtype)
+    info = ml_dtypes.finfo(want.dtype)
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(got, want, ulps * info.eps, atol + ulps * info.smallest_subnormal, err_msg=label)
-    zeros = (want == 0) & (got == 0) & signed_zeros
-    np.testing.assert_array_equal(np.signbit(got[zeros]), np.signbit(want[zeros]), err_msg=f"{label}: sign of zero")
+        ours, theirs = (np.stack([a.real, a.imag]).astype(float) for a in (got, want))
+        size = np.abs(np.where(np.isfinite(theirs), theirs, 0)).max(axis=0)  # a complex error is of the larger part
+        allowed = atol + ulps * (float(info.eps) * size + float(info.smallest_subnormal))
+        right = (ours == theirs) | (abs(ours - theirs) <= allowed) | np.isnan(ours) & np.isnan(theirs)
+    assert right.all(), f"{label}: {_differences(got, want, right)}"
+    # C leaves the sign of a complex result's zero open where the other part is NaN.
+    zeros = (ours == 0) & (theirs == 0) & ~np.isnan(theirs).any(axis=0) & signed_zeros
+    right = ~zeros | (np.signbit(ours) == np.signbit(theirs))
+    assert right.all(), f"{label}, sign of zero: {_differences(got, want, right)}"
+
+
+def _differences(got, want, right):
+    wrong = ~right.all(axis=0)
+    return f"{got[wrong][:5]} is not {want[wrong][:5]}, at {np.argwhere(wrong)[:5].tolist()}"
 
 
 def same_as_numpy(run, formulas, *arrays, symbolic=True, **tolerance):

@@ -1,5 +1,6 @@
 """What a wrong definition is told."""
 
+import math
 import re
 
 import numpy as np
@@ -17,7 +18,13 @@ MISTAKES = {
     "x + np.ones(4)": "declare arrays with Fusion.input",
     "np.ones(4) + x": "declare arrays with Fusion.input",
     "x + 'a'": "not str",
-    "x * 1j": "use a real number",
+    "x * 1j < 0": "take ops.abs, ops.real or ops.imag",
+    "ops.argmax(x * 1j)": "the maximum of",
+    "ops.floor(x * 1j)": "not defined for complex64",
+    "ops.pad(x, 1, constant_values=1j)": "does not fit in float32",
+    "x / math.sqrt(x.shape[0])": "write `n ** 0.5`",
+    "math.log(1 / x.shape[0])": "use operators in place of math",
+    "x[: x.shape[0] / 2]": "must be an int, not divide(n, 2)",
     "x * np.datetime64(2, 's')": "is not supported",
     "x & 1": "not defined for float32 and a Python int",
     "-(x > 0)": "use ^ or ~ for logic",
@@ -106,7 +113,7 @@ def tensors():
 
 @pytest.mark.parametrize(("mistake", "advice"), MISTAKES.items(), ids=list(MISTAKES))
 def test_a_mistake_is_named_with_its_cure(mistake, advice):
-    names = {**tensors()[1], "ops": ops, "np": np}
+    names = {**tensors()[1], "ops": ops, "np": np, "math": math}
     with pytest.raises(DefinitionError, match=re.escape(advice)):
         eval(mistake, names)
 

@@ -108,3 +108,9 @@ def test_every_exported_function_has_its_name_and_a_docstring():
     functions = {name: value for name, value in vars(ops).items() if inspect.isfunction(value)}
     assert sorted(functions) == sorted(ops.__all__)
     assert all(function.__name__ == name and function.__doc__ for name, function in functions.items())
+
+
+def test_a_fraction_or_power_of_a_size_promotes_like_a_python_float(run):
+    sizes = ["n ** -0.5", "1 / n", "n * 0.5", "n / 4", "(0.5 - n) / (n - 1.5)", "-(2.0**n) + n", "n**2", "n**-1"]
+    formulas = [f"x * ({size})".replace("n", "x.shape[0]") for size in sizes]
+    same_as_numpy(run, formulas, np.arange(1, 8, dtype="float32"), ulps=1)

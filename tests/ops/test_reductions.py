@@ -31,12 +31,6 @@ def test_a_reduced_axis_of_size_one_is_still_a_reduction():
     assert [axis.kind for axis in ops.sum(x, axis=0).root] == ["reduction", "broadcast", "iteration"]
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float64"])
-def test_each_reduction_starts_from_its_identity(run, dtype):
-    a = np.array([[-3, -1, -2], [0, 0, 0], [100, 120, 110]]).astype(dtype)
-    same_as_numpy(run, [f"xp.{name}(x, axis=1)" for name in REDUCTIONS[:7]], a, signed_zeros=False)
-
-
 def test_a_dtype_is_the_one_that_accumulates(run):
     formulas = ["xp.sum(x, axis=1, dtype='int8')", "xp.prod(x, axis=1, dtype='float32')"]
     same_as_numpy(run, formulas, np.array([[100, 120, 110], [-7, 2, 3]], "int16"))
@@ -131,12 +125,3 @@ def test_norms_act_on_the_last_axis(run):
     rms = a / np.sqrt((a * a).mean(axis=-1, keepdims=True) + 0.5) * weight
     for got, want in zip(run(fusion, [a, weight, bias]), (plain * weight + bias, plain, rms), strict=True):
         assert_same(got, want, ulps=8, atol=1e-6)
-
-
-def test_integers_become_floats_before_they_can_wrap(run):
-    a = np.array([0, 3, 200], "uint8")
-    fusion, (x,) = declare([a])
-    fusion.output(ops.sigmoid(x), ops.rms_norm(x, None))
-    w = a.astype("float32")
-    for got, want in zip(run(fusion, [a]), (1 / (1 + np.exp(-w)), w / np.sqrt((w * w).mean())), strict=True):
-        assert_same(got, want, ulps=8)

@@ -161,7 +161,8 @@ class Memory:
         return self._scratch[key]
 
     def _has_masks(self, buffer: Buffer) -> bool:
-        return ("avx2" if buffer.dtype.itemsize >= 4 else "avx512bw") in self._processor.features
+        itemsize = buffer.dtype.itemsize
+        return itemsize <= 8 and ("avx2" if itemsize >= 4 else "avx512bw") in self._processor.features
 
     def _needs_no_mask(self, element: Element, mask: Mask) -> bool:
         """Whether all lanes, masked or not, are within a local buffer or the slack after it."""

@@ -20,8 +20,8 @@ FUNCTIONS["result_type"] = lambda *values: result_type(*map(promotable, values))
 FUNCTIONS["can_cast"] = lambda value, *args, **options: np.can_cast(promotable(value), *args, **options)
 FUNCTIONS["finfo"] = lambda value: float_limits(np.result_type(promotable(value)))
 FUNCTIONS["iinfo"] = lambda value: np.iinfo(promotable(value))
-FUNCTIONS["iscomplexobj"] = lambda value: False
-FUNCTIONS["isrealobj"] = lambda value: True
+FUNCTIONS["iscomplexobj"] = lambda value: np.result_type(promotable(value)).kind == "c"
+FUNCTIONS["isrealobj"] = lambda value: np.result_type(promotable(value)).kind != "c"
 FUNCTIONS["isscalar"] = is_number
 
 

@@ -17,6 +17,7 @@ from fuser.frontend.library.operations import (
     Value,
     as_array,
     as_value,
+    define,
     implements,
     is_number,
     ops,
@@ -25,6 +26,7 @@ from fuser.frontend.library.operations import (
 from fuser.frontend.number import PRIMITIVE_OF, Number
 from fuser.frontend.proxy import FUNCTIONS
 from fuser.ir.dtypes import FLOAT64, as_dtype, float_limits, floating, is_half, is_inexact, result_type
+from fuser.ir.elementwise import apply
 
 
 def promotable(value: Any) -> Any:
@@ -79,7 +81,7 @@ _UFUNCS: dict[str, Callable[..., Any]] = {name: getattr(ops, primitive) for name
     "exp2": lambda x: 2 ** as_float(x),
     "expit": lambda x: ops.sigmoid(_special(x)),
     "fabs": lambda x: abs(as_float(x)),
-    "float_power": lambda a, b: as_array(a).astype(FLOAT64) ** b,
+    "float_power": lambda a, b: as_array(a).astype(result_type(promotable(a), FLOAT64)) ** b,
     "fmax": functools.partial(_skipping_nan, ops.maximum),
     "fmin": functools.partial(_skipping_nan, ops.minimum),
     "fmod": _fmod,
@@ -107,8 +109,8 @@ def _ufunc(
     # CuPy passes on an `out` that was given by position.
     operands, out = [as_value(arg) for arg in args[: ufunc.nin]], args[ufunc.nin :] or out
     if dtype is not None:
-        kinds = [kind if type(kind) not in (int, float) else type(kind) for kind in map(promotable, operands)]
-        given = [kind if kind in (int, float) and isinstance(kind, type) else np.result_type(kind) for kind in kinds]
+        kinds = map(promotable, operands)
+        given = [type(kind) if type(kind) in (int, float, complex) else np.result_type(kind) for kind in kinds]
         try:
             loop = ufunc.resolve_dtypes((*given, None), signature=(*[None] * ufunc.nin, dtype), casting=casting)
         except TypeError as error:
@@ -179,12 +181,28 @@ def _fix(x: Array, out: Out = None) -> Any:
 
 @implements("real")
 def _real(val: Array) -> Any:
-    return val
+    return ops.real(val).view_of(val) if val.dtype.kind == "c" else val
 
 
 @implements("imag")
 def _imag(val: Array) -> Any:
-    return np.zeros_like(val)
+    return ops.imag(val).view_of(val) if val.dtype.kind == "c" else np.zeros_like(val)
+
+
+@implements("angle")
+def _angle(z: Array, deg: Static = False) -> Any:
+    angle = ops.atan2(_imag(z), _real(z))
+    return angle * (180 / math.pi) if deg else angle
+
+
+@implements("iscomplex")
+def _iscomplex(x: Array) -> Any:
+    return _imag(x) != 0
+
+
+@implements("isreal")
+def _isreal(x: Array) -> Any:
+    return _imag(x) == 0
 
 
 @implements("isposinf")
@@ -200,7 +218,9 @@ def _isneginf(x: Array, out: Out = None) -> Any:
 @implements("nan_to_num")
 def _nan_to_num(x: Array, copy: Static = True, nan: Value = 0.0, posinf: Value = None, neginf: Value = None) -> Any:
     result = x.copy()
-    if is_inexact(x.dtype):
+    if x.dtype.kind == "c":
+        result = define(apply, "complex", *(_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag)))
+    elif is_inexact(x.dtype):
         largest = float_limits(x.dtype).max
         fills = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
         for found, fill in zip((ops.isnan(x), x == math.inf, x == -math.inf), fills, strict=True):

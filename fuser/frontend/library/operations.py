@@ -34,7 +34,7 @@ _signature = functools.cache(inspect.signature)
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.generic)
+    return isinstance(value, int | float | complex | np.generic)
 
 
 def as_array(value: Any) -> Any:
@@ -89,7 +89,10 @@ def operate(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         name, first = next(iter(given.items()))
         if is_number(first):
             given[name] = tensor = as_array(first).tensor
-            tensor.weak, current().slot_of[tensor] = type(first) in (int, float), current().tape.constant(first)
+            tensor.weak, current().slot_of[tensor] = (
+                type(first) in (int, float, complex),
+                current().tape.constant(first),
+            )
     return define(operation, *bound.args, **bound.kwargs)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from fuser.errors import DefinitionError
 from fuser.frontend.library.operations import Array, Out, Static, Value, axes_of, define, implements, only, ops
 from fuser.frontend.proxy import FUNCTIONS, call
-from fuser.ir.dtypes import FLOAT64, extremes, is_inexact, result_type
-from fuser.ops.reductions import reduce
+from fuser.ir.dtypes import FLOAT64, extremes, is_inexact, part_of, result_type
+from fuser.ops.reductions import reduce, squared_magnitude
 
 
 def _masked(a: Any, where: Any, fill: Any) -> Any:
@@ -145,9 +145,9 @@ def _var(
 ) -> Any:
     a, ddof = _as_floats(a, dtype), ddof if correction is None else correction
     if where is True and mean is None:
-        return ops.var(a, axis=axis, correction=ddof, keepdims=keepdims).astype(a.dtype, copy=False)
+        return ops.var(a, axis=axis, correction=ddof, keepdims=keepdims)
     deviation = a - (_mean(a, axis, keepdims=True, where=where) if mean is None else mean)
-    total = (deviation * deviation).sum(axis, keepdims=keepdims, where=where)
+    total = define(squared_magnitude, deviation).sum(axis, keepdims=keepdims, where=where)
     return (total / ops.maximum(_count(a, axis, keepdims, where) - ddof, 0)).astype(total.dtype, copy=False)
 
 
@@ -210,7 +210,10 @@ def _vector_norm(x: Array, *, axis: Static = None, keepdims: Static = False, ord
         return abs(x).max(axis, keepdims=keepdims, initial=0)
     if ord == -math.inf:
         return abs(x).min(axis, keepdims=keepdims)
-    terms = x * x if ord == 2 else (x != 0).astype(x.dtype) if ord == 0 else abs(x) ** float(ord)
+    if ord == 2:
+        terms = define(squared_magnitude, x)
+    else:
+        terms = (x != 0).astype(part_of(x.dtype)) if ord == 0 else abs(x) ** float(ord)
     total = terms.sum(axis, keepdims=keepdims)
     return total if ord in (0, 1) else total ** (1 / float(ord))
 
@@ -227,5 +230,5 @@ def _vecdot(x1: Array, x2: Array, *, axis: Static = -1) -> Any:
     x1, x2 = ops.moveaxis(x1, axis, -1), ops.moveaxis(x2, axis, -1)
     if x1.shape[-1] != x2.shape[-1]:
         raise DefinitionError(f"vecdot got vectors of {x1.shape[-1]} and {x2.shape[-1]} elements; give them one length")
-    terms = x1 * x2
+    terms = (x1.conj() if x1.dtype.kind == "c" else x1) * x2
     return terms.sum(-1, terms.dtype)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from fuser.codegen.llvm.math import exact, exponential, logarithm, trigonometry
+from fuser.codegen.llvm.math import exact, exponential, logarithm, pairs, trigonometry
 from fuser.codegen.llvm.math.lanes import Lanes, at_least, at_most, constant, intrinsic, llvm_type, sqrt, where
 from fuser.ir.operations import DType
 
@@ -46,6 +46,7 @@ _SPELLINGS = {
     "bitwise_right_shift": _Spelling(exact.shift_right),
     "bitwise_xor": _Spelling(operator.xor),
     "ceil": _Spelling(partial(intrinsic, "ceil"), _same),
+    "complex": _Spelling(pairs.make),
     "copysign": _Spelling(partial(intrinsic, "copysign")),
     "cos": _Spelling(trigonometry.cos),
     "cosh": _Spelling(exponential.cosh),
@@ -99,6 +100,12 @@ _SPELLINGS = {
     "trunc": _Spelling(partial(intrinsic, "trunc"), _same),
     "where": _Spelling(where),
 }
+_COMPLEX: dict[str, Callable[..., Lanes]] = {
+    "add": pairs.add,
+    "imag": pairs.imag,
+    "multiply": pairs.multiply,
+    "real": pairs.real,
+}
 
 
 def emit(
@@ -117,7 +124,8 @@ def emit(
     lanes = [Lanes(builder, features, value, dtype) for value, dtype in zip(operands, dtypes, strict=True)]
     if primitive == "astype":
         return exact.astype(lanes[0], result).value
+    if (kind := dtypes[-1].kind) == "c":
+        return _COMPLEX[primitive](*lanes).value
     floats, integers, bools = _SPELLINGS[primitive]
-    kind = dtypes[-1].kind
     spelling = floats if kind == "f" else (bools if kind == "b" else None) or integers or floats
     return spelling(*lanes).value

@@ -16,7 +16,7 @@ Operand: TypeAlias = "Lanes | float"  # a number takes the dtype of the lanes th
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
-    """A scalar type for one lane, else a vector. bool is i1, and a half is its bits."""
+    """A scalar type for one lane, else a vector. bool is i1, and a half or a complex number is its bits."""
     if dtype.kind == "f" and not is_half(dtype):
         scalar = {4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
     else:
