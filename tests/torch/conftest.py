@@ -4,8 +4,10 @@ import os
 
 import pytest
 
-if importlib.util.find_spec("torch") is None and "CI" not in os.environ:
-    collect_ignore_glob = ["test_*.py"]
+
+def pytest_pycollect_makemodule():
+    if importlib.util.find_spec("torch") is None and "CI" not in os.environ:
+        pytest.skip("needs the torch extra")
 
 
 @pytest.fixture(autouse=True)

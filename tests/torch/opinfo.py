@@ -33,10 +33,10 @@ INFOS = {
     if info.name in INDIRECT.split() or info.name.removeprefix("nn.functional.") in NAMES
     if info.supports_dtype(torch.float32, "cpu") or info.supports_dtype(torch.int64, "cpu")
 }
-HALVES = (torch.bfloat16, torch.float16)
-# In a half, eager rounds the steps of these too. We do not, so they are held to eager's float32 result, rounded once.
-ROUNDED_MIDWAY = ("log_softmax", "nn.functional.mse_loss")
-DTYPES = (torch.float32, torch.int64, torch.bool, torch.float64, torch.uint8, *HALVES)
+DTYPES = (torch.float32, torch.int64, torch.bool, torch.bfloat16, torch.float16, torch.float64, torch.uint8)
+# Eager's own error exceeds the tolerance in these, so they are held to its float64 result. It rounds each step in a
+# half, and gives a layer norm of one element a gradient of 1e-4 in place of 0.
+INEXACT_IN_EAGER = ("log_softmax", "nn.functional.mse_loss", "native_layer_norm", "nn.functional.layer_norm")
 
 
 def samples(info, dtype, most=None):
@@ -74,8 +74,8 @@ def check(info, sample):
 
     tensors = [leaves[place].detach() for place in places]
     expected = function(*tensors)
-    if info.name in ROUNDED_MIDWAY:
-        exact = function(*(tensor.float() if tensor.dtype in HALVES else tensor for tensor in tensors))
+    if info.name in INEXACT_IN_EAGER:
+        exact = function(*(tensor.double() if tensor.is_floating_point() else tensor for tensor in tensors))
         expected = [better.to(result.dtype) for better, result in zip(exact, expected, strict=True)]
     with enable_python_dispatcher():
         module = make_fx(function, decompositions())(*tensors)

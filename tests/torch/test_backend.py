@@ -70,6 +70,28 @@ def test_inputs_are_mutated_after_they_are_read():
     torch.testing.assert_close([compiled(function)[0](*ours), ours], [function(*theirs), theirs])
 
 
+def test_a_write_to_a_slice_fuses():
+    def function(x):
+        y = x * 2
+        y[:, 1::2] = x[:, :2]
+        y[0] = 7
+        return y
+
+    assert len(regions(assert_matches_eager(function, torch.randn(3, 5)))) == 1
+
+
+def test_the_overloads_for_numbers_agree_with_eager():
+    """OpInfo's samples reach those for tensors."""
+
+    def function(x):
+        bits = x & 6, x | 6, x ^ 6, torch.bitwise_left_shift(x, 2), torch.bitwise_right_shift(x, 1)
+        others = x.clamp_min(1), x.clamp_max(1.5), 2.0**x, torch.remainder(9, x), aten.fill(x, x[1])
+        return *bits, *others, aten.div.Scalar_mode(x, 2, rounding_mode="trunc"), aten.sub.Scalar(x, 2, 3), x != 2
+
+    (report,) = assert_matches_eager(function, torch.tensor([-5, -1, 2, 7]))
+    assert report.fused == report.fusible
+
+
 def test_promotion_is_torchs():
     def function(small, whole, single, double):
         zero_d = small + whole[0], single * double[0], small * double[0]

@@ -49,11 +49,11 @@ def rewrite(module: GraphModule, division: Division) -> Callable[[list[Any]], An
     """The function empties its list of arguments, so that each saved activation is freed after its last use."""
     graph = Graph()
     copies: dict[Node, Node] = {}
-    inside = {node for region in division.regions for node in region.nodes if kind_of(node) != "view"}
+    inside = {node for region in division.regions for node in region.nodes}
     ending = {region.operations[-1]: region for region in division.regions}
 
     def copy(node: Node) -> Node:
-        """A view is taken only once something outside a fusion needs it."""
+        """A view of a fusion's result is taken only once something outside the fusion needs it."""
         if node not in copies:
             copies[node] = graph.node_copy(node, copy)
             copies[node].meta = {}
@@ -64,7 +64,7 @@ def rewrite(module: GraphModule, division: Division) -> Callable[[list[Any]], An
             results = graph.call_function(_named(division.regions[region]), tuple(map(copy, region.inputs)))
             for place, output in enumerate(region.outputs):
                 copies[output] = graph.call_function(operator.getitem, (results, place))
-        elif node not in inside and (kind_of(node) != "view" or node in division.left):
+        elif node not in inside and (kind_of(node) != "view" or node.args[0] in copies):
             copy(node)
     graph.set_codegen(_BoxedCodeGen())
     return _on_torchs_threads(GraphModule(module, graph).forward)

@@ -16,7 +16,7 @@ from networkx.utils import UnionFind
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
-from fuser.frontend.torch.sizes import dense_order, hint
+from fuser.frontend.torch.sizes import hint, is_dense
 from fuser.frontend.torch.table import TABLE
 from fuser.frontend.torch.table.rows import DTYPE_NAMES, Kind
 
@@ -37,7 +37,7 @@ class Region:
 def kind_of(node: Node) -> Kind | None:
     """One result of several has the kind of their operation."""
     if node.target is operator.getitem:
-        return kind_of(node.args[0])
+        return kind_of(node.args[0]) if isinstance(node.args[0], Node) else None
     return TABLE[node.target].kind if node.op == "call_function" and node.target in TABLE else None
 
 
@@ -68,7 +68,8 @@ def refusal(node: Node) -> str | None:
         return "a size depends on data"
     if 0 in map(hint, results[0].shape):
         return "it is empty"
-    if kind != "view" and any(dense_order(result) is None for result in results):
+    # A write to a slice is traced as a copy with the slice's strides, which the scatter that follows does not look at.
+    if kind != "view" and not all(map(is_dense, results)) and any(kind_of(user) != "copy" for user in node.users):
         return "its result has gaps in memory"
     if TABLE[node.target].looks_up and device.type == "cuda":
         return "checking its indices would wait for the GPU"

@@ -27,16 +27,20 @@ def hint(size: Any) -> int | None:
     return found
 
 
-def dense_order(tensor: Any) -> tuple[int, ...] | None:
-    """The axes from the smallest stride to the largest, or None if the elements do not just fill their storage."""
+def memory_order(tensor: Any) -> tuple[int, ...]:
+    """The axes from the largest stride to the smallest."""
     shape, strides = ([hint(entry) or 0 for entry in part] for part in (tensor.shape, tensor.stride()))
-    order = sorted(range(len(shape)), key=lambda axis: (strides[axis], shape[axis] > 1, -axis))
-    step = 1
-    for axis in order:
-        if shape[axis] > 1 and strides[axis] != step and 0 not in shape:
-            return None
+    return tuple(sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] <= 1, axis)))
+
+
+def is_dense(tensor: Any) -> bool:
+    """Whether the elements just fill their storage, as those of a new array do."""
+    shape, step = [hint(size) or 0 for size in tensor.shape], 1
+    for axis in reversed(memory_order(tensor)):
+        if shape[axis] > 1 and hint(tensor.stride(axis)) != step and 0 not in shape:
+            return False
         step *= shape[axis]
-    return tuple(order) if hint(tensor.storage_offset()) == 0 else None
+    return hint(tensor.storage_offset()) == 0
 
 
 class Names:

@@ -13,7 +13,7 @@ from torch.fx import Node, map_arg
 from fuser import ops
 from fuser.errors import DefinitionError, FuserError
 from fuser.frontend.torch.partition import Region
-from fuser.frontend.torch.sizes import Names, dense_order, expression
+from fuser.frontend.torch.sizes import Names, expression, memory_order
 from fuser.frontend.torch.table import TABLE
 from fuser.frontend.torch.table.rows import Op, as_type, held, require, stored
 from fuser.ir.fusion import Fusion
@@ -52,18 +52,25 @@ def _described(value: Any) -> Hashable:
 
 def translate(region: Region) -> Translation:
     fusion, names = OrderedFusion(), Names()
-    values, passed = _declare_inputs(region, fusion, names)
+    try:
+        values, passed = _declare_inputs(region, fusion, names)
+    except Exception as error:
+        return Translation(fusion, [], dict.fromkeys(range(len(region.nodes)), _reason(error)))
     failures = {}
     for place, node in enumerate(region.nodes):
         try:
             values[node] = _call(node, values, fusion, names)
         except Exception as error:  # whatever went wrong, torch can still run this operation
-            failures[place] = str(error.args[0]) if isinstance(error, FuserError) else repr(error)
+            failures[place] = _reason(error)
             values[node] = _declare(f"failed{place}", node.meta["val"], fusion, names)  # to find the other failures
     for node in region.outputs:
         fusion.output(as_type(values[node], stored(node.meta["val"].dtype)))
-        fusion.orders.append((dense_order(node.meta["val"]) or ())[::-1])
+        fusion.orders.append(memory_order(node.meta["val"]))
     return Translation(fusion, passed, failures)
+
+
+def _reason(error: Exception) -> str:
+    return str(error.args[0]) if isinstance(error, FuserError) else repr(error)
 
 
 def _declare_inputs(region: Region, fusion: Fusion, names: Names) -> tuple[dict[Node, Any], list[int | None]]:
