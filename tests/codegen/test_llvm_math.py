@@ -309,3 +309,14 @@ def test_other_targets_compile_and_call_libm_only_where_documented(triple, cpu, 
     rounding = set() if features else {"ceil", "floor", "rint", "trunc"}
     assert called <= {"sin", "cos", "tan", "pow", "fmod", *rounding}
     assert called
+
+
+@pytest.mark.parametrize("features", [HOST, frozenset()], ids=["host", "without_f16c"])
+def test_float16_converts_alike_with_and_without_the_instructions(features):
+    half = np.dtype("float16")
+    every = np.arange(1 << 16, dtype=np.uint16).view(half)
+    with np.errstate(all="ignore"):
+        wide = every.astype(FLOAT32)
+        assert_same_bits(compiled("astype", [half], FLOAT32, features=features)(every), wide, [every])
+        values = np.concatenate([wide / 2 + np.roll(wide, -1) / 2, wide * np.float32(1.0007), wide * np.float32(3)])
+        assert_same_bits(compiled("astype", [FLOAT32], half, features=features)(values), values.astype(half), [values])

@@ -8,14 +8,17 @@ import math
 import random
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 import fuser
+from fuser.ir.dtypes import is_half, is_inexact
 from fuser.ir.integers import Values, size_symbol
 
 SMALL = (0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 16, 17, 24, 32, 33, 40, 64)
 LAYOUTS = ("dense",) * 6 + ("offset", "strided", "padded", "reversed", "transposed", "repeated")
 DTYPES = ("float32",) * 6 + ("float64", "int32", "int32", "int64", "int16", "uint8")
+DTYPES += ("float16", "bfloat16", "bfloat16", "complex64", "complex128")
 HEADER = "import fuser\nfrom fuser import ops\nfrom tests.fuzz.graphs import array\n\nf = fuser.Fusion()"
 
 
@@ -24,7 +27,9 @@ def array(shape, dtype, layout="dense", seed=0, bound=9):
     rng = np.random.default_rng(seed)
 
     def values(*shape):
-        floating = np.dtype(dtype).kind == "f"
+        if np.dtype(dtype).kind == "c":
+            return np.asarray(rng.uniform(-2, 2, shape) + 1j * rng.uniform(-2, 2, shape), dtype)
+        floating = is_inexact(np.dtype(dtype))
         return np.asarray(rng.uniform(-2, 2, shape) if floating else rng.integers(-bound, bound, shape)).astype(dtype)
 
     if not shape or layout == "dense":
@@ -61,8 +66,10 @@ class Call:
     def check(self, results):
         for result, expected in zip(results, self.expected, strict=True):
             assert result.shape == expected.shape
-            if expected.dtype.kind == "f":
-                np.testing.assert_allclose(result, expected, rtol=0, atol=self.tolerance)
+            if is_inexact(expected.dtype):
+                # A half is rounded once, however long the way to it.
+                rounding = float(ml_dtypes.finfo(result.dtype).eps) / 2 if is_half(result.dtype) else 0
+                np.testing.assert_allclose(_widened(result), expected, rtol=rounding, atol=self.tolerance)
             else:
                 np.testing.assert_array_equal(result, expected, strict=True)
 
@@ -120,17 +127,20 @@ def _draw_call(rng, graph, fusion, choices, most_elements, like):
         if name.startswith("index"):
             recipes[-1] += (max(values(_taken_extent(fusion, name)), 1),)
     inputs = [array(*recipe) for recipe in recipes]
-    scope = {
-        name: x.astype("float64") if x.dtype.kind == "f" else x for name, x in zip(graph.inputs, inputs, strict=True)
-    }
+    scope = dict(zip(graph.inputs, map(_widened, inputs), strict=True))
     try:
         with np.errstate(all="ignore"):
             exec("\n".join(graph.lines), {"ops": np}, scope)
     except IndexError:  # a take from an empty axis
         return None
-    largest = max((np.abs(x).max(initial=1) for x in scope.values() if x.dtype.kind == "f"), default=1)
+    largest = max((np.abs(x).max(initial=1) for x in scope.values() if is_inexact(x.dtype)), default=1)
+    limit = 6e4 if any(x.dtype == "float16" for x in inputs) else 1e6
     expected = [np.asarray(scope[name]) for name in graph.outputs]
-    return Call(sizes, recipes, inputs, expected, 1e-4 * largest) if largest < 1e6 else None
+    return Call(sizes, recipes, inputs, expected, 1e-4 * largest) if largest < limit else None
+
+
+def _widened(x):
+    return x.astype("complex128" if x.dtype.kind == "c" else "float64") if is_inexact(x.dtype) else x
 
 
 def _taken_extent(fusion, name):
@@ -198,8 +208,10 @@ class _Builder:
         return self.rng.choice(forms).format(*self.rng.sample([x, y], 2))
 
     def unary(self, x, shape):
-        floating = self.tensors[x].dtype.kind == "f"
+        floating = is_inexact(self.tensors[x].dtype)
         special = ["ops.tanh({})", "{} * 0.5"] if floating else ["{} // 3", "ops.where({0} > 2, {0}, {0} + 5)"]
+        if self.tensors[x].dtype.kind == "c":  # tanh has poles there
+            special = ["ops.conj({})", "{} / (2 - 1j)", "{} * 0.5j"]
         return self.rng.choice(["{} + 1", "-{}", "ops.abs({})", *special]).format(x)
 
     def binary(self, x, shape):

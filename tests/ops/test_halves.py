@@ -7,6 +7,7 @@ import pytest
 import fuser
 from fuser import ops
 from tests.ops.compare import declare, normal
+from tests.support.machine_code import machine_code
 from tests.support.running import run_on
 
 HALVES = [np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)]
@@ -94,3 +95,24 @@ def test_scalars_are_not_rounded_on_the_host_either(run, half):
     value = half.type(0.37)
     exact = np.float32(value) ** 2 + 1
     assert run(fusion, [value]) == (value, exact, np.float32(exact.astype(half)))
+
+
+@pytest.mark.parametrize("shape", [(4096, 128), (4096, 4096), (256, 32_768)])
+def test_a_normalization_moves_sixteen_bytes_at_a_time_and_does_not_spill(shape):
+    arrays = [np.empty(shape, HALVES[1]), np.empty(shape[1], HALVES[1]), np.empty(shape[1], HALVES[1])]
+    fusion, tensors = declare(arrays)
+    fusion.output(ops.layer_norm(*tensors))
+    (kernel,) = fuser.explain(fusion, arrays).kernels
+    code = machine_code(kernel.source)
+    assert (set(code.load_widths), set(code.store_widths), code.uses_local_memory) == ({16}, {16}, False)
+
+
+def test_a_long_row_gets_running_statistics(run):
+    a = (normal(2, 200_000) + 3).astype(HALVES[1])
+    fusion, (x,) = declare([a])
+    fusion.output(ops.var(x, axis=1), ops.logsumexp(x, axis=1))
+    source = "".join(kernel.source for kernel in fuser.explain(fusion, [a]).kernels)
+    assert "join_moments" in source and "join_exponentials" in source
+    wide = a.astype(float)
+    for got, want in zip(run(fusion, [a]), (wide.var(axis=1), np.logaddexp.reduce(wide, axis=1)), strict=True):
+        assert_bits(got, want.astype(a.dtype))
