@@ -118,9 +118,8 @@ class Memory:
 
     def _read(self, pointer: ir.Value, buffer: Buffer, count: int) -> ir.Value:
         kind = stored_type(buffer.dtype)
-        return self._builder.load(
-            pointer, "", buffer.dtype.itemsize, kind if count == 1 else ir.VectorType(kind, count)
-        )
+        alignment = 1 if buffer.space == "input" else buffer.dtype.itemsize  # an input may start at any address
+        return self._builder.load(pointer, "", alignment, kind if count == 1 else ir.VectorType(kind, count))
 
     def _gather(self, buffer: Buffer, place: Callable[[int], ir.Value], start: Index) -> ir.Value:
         builder, kind, pointer = self._builder, stored_type(buffer.dtype), self.address(buffer, start)
