@@ -6,7 +6,7 @@ products normalise here; division and proofs are in `simplify`.
 
 from __future__ import annotations
 
-import math
+import os
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -24,7 +24,10 @@ E = TypeVar("E", bound="Expr")
 memoised = lru_cache(maxsize=1 << 14)  # the tensors of one fusion mostly repeat one another's arithmetic
 
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
-_intern_lock = threading.Lock()
+_intern_lock = threading.RLock()
+os.register_at_fork(
+    before=_intern_lock.acquire, after_in_parent=_intern_lock.release, after_in_child=_intern_lock.release
+)
 
 
 def _intern(cls: type[E], *fields: Any) -> E:
@@ -32,6 +35,7 @@ def _intern(cls: type[E], *fields: Any) -> E:
     found: E | None = _interned.get(key)
     if found is None:
         found = object.__new__(cls)
+        found._key = key
         found._fill(*fields)
         with _intern_lock:
             found = _interned.setdefault(key, found)
@@ -47,6 +51,7 @@ class Expr:
 
     digest: int  # the same in every process, so that terms are always printed in one order
     varies: bool  # whether it depends on an index, not on sizes alone
+    _key: tuple[Any, ...]
     _terms: tuple[Term, ...]
     _symbols: frozenset[Symbol]
 
@@ -57,14 +62,17 @@ class Expr:
         self.varies = any(atom.varies for atom in atoms)
         self._symbols = frozenset().union(*map(symbols, atoms))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _intern, self._key
+
     def __add__(self, other: Index) -> Index:
         if not isinstance(other, int | Expr):
-            return NotImplemented
+            return _defer("add", self, other)
         return _add(self, other) if other != 0 else self
 
     def __mul__(self, other: Index) -> Index:
         if not isinstance(other, int | Expr):
-            return NotImplemented
+            return _defer("multiply", self, other)
         return _multiply(self, other) if other != 1 else self
 
     __radd__ = __add__
@@ -74,7 +82,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Index) -> Index:
-        return self + -other if isinstance(other, int | Expr) else NotImplemented
+        return self + -other if isinstance(other, int | Expr) else _defer("subtract", self, other)
 
     def __rsub__(self, other: Index) -> Index:
         return -self + other
@@ -91,11 +99,35 @@ class Expr:
     def __rmod__(self, other: Index) -> Index:
         return _divide(other, self)[1]
 
+    def __truediv__(self, other: object) -> Any:
+        return _defer("divide", self, other)
+
+    def __rtruediv__(self, other: object) -> Any:
+        return _defer("divide", other, self)
+
+    def __pow__(self, other: object) -> Any:
+        if isinstance(other, int):
+            return product([self] * other) if other >= 0 else self ** float(other)
+        return _defer("pow", self, other)
+
+    def __rpow__(self, other: object) -> Any:
+        return _defer("pow", other, self)
+
+    def __float__(self) -> float:
+        raise DefinitionError(f"the size {self} has no value until the call; write `n ** 0.5` for `math.sqrt(n)`")
+
     def __int__(self) -> int:
         raise DefinitionError(f"the size {self} is symbolic, so it has no value until the call; declare it as an int")
 
     def __repr__(self) -> str:
         return render(self, repr, "*")
+
+
+def _defer(primitive: str, *operands: object) -> Index:
+    """Only users get here, with a float or the like. The result is no index, but an operand for tensors."""
+    from fuser.ir.quantities import defer
+
+    return defer(primitive, *operands)  # type: ignore[no-any-return]
 
 
 @memoised
@@ -256,7 +288,12 @@ class Values:
     def __call__(self, value: Index) -> int:
         if isinstance(value, int):
             return value
-        return sum(factor * math.prod(map(self._atom, monomial)) for monomial, factor in terms(value))
+        known, result = self._known, 0  # plain loops, as every call with a new shape comes through here many times
+        for monomial, factor in terms(value):
+            for atom in monomial:
+                factor *= known[atom] if atom in known else self._atom(atom)
+            result += factor
+        return result
 
     def _atom(self, atom: Atom) -> int:
         if atom not in self._known:
