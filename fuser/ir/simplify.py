@@ -113,6 +113,11 @@ def maximum(left: Index, right: Index) -> Index:
         return left
     if _is_nonnegative(right - left):
         return right
+    for atom in atoms(left):  # a slice of a slice clamps once, however long the chain
+        if isinstance(atom, Compound) and atom.kind == "max" and ((atom,), 1) in terms(left):
+            rest = left - atom
+            if _is_nonnegative(right - rest - atom.right):
+                return maximum(rest + atom.left, right)
     common = math.gcd(*(factor for _, factor in terms(left) + terms(right)))
     return compound("max", left // common, right // common) * common
 

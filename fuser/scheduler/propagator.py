@@ -82,7 +82,12 @@ def replay_along(reference: TensorView, position: int, hops: Sequence[Hop]) -> d
 
 def parallelize_like(reference: TensorView) -> None:
     """Copy the reference's block, thread and core bindings to the axes of other tensors that match its own."""
-    fusion = schedulable(reference, "parallelize_like").fusion
+    spread_bindings([schedulable(reference, "parallelize_like")])
+
+
+def spread_bindings(references: Sequence[TensorView]) -> None:
+    """`parallelize_like` for several references whose bindings agree, in one pass over their fusion."""
+    fusion, given = references[0].fusion, set(references)
     owner = {axis: tensor for tensor in fusion.tensors for axis in tensor.loop}
     matches: dict[IterDomain, list[IterDomain]] = {}
     for tensor in fusion.tensors:
@@ -93,7 +98,7 @@ def parallelize_like(reference: TensorView) -> None:
                     matches.setdefault(axis, []).append(other)
                     matches.setdefault(other, []).append(axis)
 
-    bound = {axis: axis.parallel for axis in reference.loop if axis.parallel in LAUNCHED}
+    bound = {axis: axis.parallel for tensor in references for axis in tensor.loop if axis.parallel in LAUNCHED}
     queue = deque(bound)
     while queue:
         axis = queue.popleft()
@@ -103,7 +108,7 @@ def parallelize_like(reference: TensorView) -> None:
                 queue.append(other)
 
     # Nearest first, and after a tensor's other bindings: in `y + y.T` two of its axes match, and one must yield.
-    changed = [axis for axis in bound if owner.get(axis, reference) is not reference]
+    changed = [axis for axis in bound if axis in owner and owner[axis] not in given]
     for axis in changed:
         axis.parallel = "serial"
     for axis in changed:

@@ -173,3 +173,10 @@ def test_a_factor_that_only_part_of_a_coefficient_has_is_left_alone():
 
 def test_a_size_that_may_be_0_is_not_cancelled():
     assert not is_less(N, 2 * N)
+
+
+def test_a_chain_of_clamped_sizes_clamps_once():
+    size = N
+    for _ in range(300):
+        size = maximum(size - 2, 0)
+    assert size is maximum(N - 600, 0)

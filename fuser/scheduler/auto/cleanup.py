@@ -8,7 +8,7 @@ from dataclasses import fields, is_dataclass
 from typing import NamedTuple
 
 from fuser.ir.fusion import Fusion
-from fuser.ir.integers import product
+from fuser.ir.integers import Symbol, product, size_symbol
 from fuser.ir.operations import Constant, Elementwise, Iota, Read, Reduction, operands, with_operands
 from fuser.ir.primitives import PRIMITIVES
 from fuser.ir.tensor import TensorView
@@ -23,7 +23,8 @@ MOST_REPEATED_COST = 100  # in instructions
 def refine_views(fusion: Fusion, example: Example) -> None:
     """Where the example shows that a view's runs are shorter than its sizes prove, take that as given.
 
-    `x.reshape(32, -1)` then needs no division to leave the first axis alone.
+    `x.reshape(32, -1)` then needs no division to leave the first axis alone. Likewise, an axis that a view cuts into a
+    static number of groups becomes a multiple of that number.
     """
     sizes = fusion.sizes
     for tensor in fusion.tensors:
@@ -35,6 +36,11 @@ def refine_views(fusion: Fusion, example: Example) -> None:
             if 1 < example.peek(before) == example.peek(after) and example.equal(before, after):
                 sizes.require_equal(before, after, "")
                 start = end
+            elif isinstance(before, Symbol) and before.definition is None and isinstance(after, int):
+                groups_one_axis = end == (start[0] + 1, start[1] + 1) and after > 1
+                if groups_one_axis and example.divides(after, before):
+                    part = size_symbol(f"{before} part", before // after, before.scope)
+                    sizes.require_equal(part * after, before, "")
 
 
 def clean(fusion: Fusion) -> None:

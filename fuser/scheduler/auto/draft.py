@@ -34,14 +34,14 @@ from fuser.scheduler.auto.groups import extent
 from fuser.scheduler.auto.segment import Access, Segment
 from fuser.scheduler.ownership import Preserved
 from fuser.scheduler.paths import Hop
-from fuser.scheduler.propagator import TransformPropagator, parallelize_like
+from fuser.scheduler.propagator import TransformPropagator, spread_bindings
 
 
 class _Lossless(TransformPropagator):
     """Within a part of a draft every path preserves every axis, so the first that is found is as good as any."""
 
     def _plan(self, chosen: set[TensorView]) -> tuple[Hop, ...]:
-        whole: tuple[Preserved, ...] = ("whole",) * len(self.reference.root)
+        whole: tuple[Preserved, ...] = tuple("whole" for _ in self.reference.root)
         reached, hops = [self.reference], []
         chosen.discard(self.reference)
         for tensor in reached:
@@ -143,7 +143,8 @@ class Draft:
         for reference in references:
             for place, how in bindings.items():
                 reference.parallelize(place, how)
-            parallelize_like(reference)
+        if references:
+            spread_bindings(references)
 
     def _domain(self, axes: Collection[Symbol]) -> Domain:
         return Domain.of(axis_of(size) for size in [1, *(extent(a) if a in axes else 1 for a in self.axes)])

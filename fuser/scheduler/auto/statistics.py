@@ -19,7 +19,7 @@ SEARCH = 8  # tensors between a centre and the reduction that it comes from
 
 @dataclass(frozen=True, eq=False)
 class Centred:
-    """`total` sums exp, or the square, of `values - centre`, where the centre comes from a reduction of the values."""
+    """`total` sums exp, or the square, of `values - centre`, where the centre comes from their maximum, or sum."""
 
     total: TensorView
     values: TensorView
@@ -49,12 +49,15 @@ def _centred(total: TensorView) -> Centred | None:
     reduced = [place for place, axis in enumerate(total.root) if axis.kind == "reduction"]
     if values.is_scalar or centre.is_scalar or any(centre.shape[place] != 1 for place in reduced):
         return None
+    exponential = bool(operands(term, "exp"))
+    # About another centre, an infinite value would give NaN where the formula gives infinity, or the reverse.
+    fold = "maximum" if exponential else "add"
     behind = [centre]
     for tensor in behind:
         if isinstance(tensor.operation, Reduction):
             same_axes = [axis.kind for axis in tensor.root] == [axis.kind for axis in total.root]
-            if tensor.operation.operand is values and same_axes:
-                return Centred(total, values, centre, bool(operands(term, "exp")))
+            if tensor.operation.operand is values and tensor.operation.primitive == fold and same_axes:
+                return Centred(total, values, centre, exponential)
         elif len(behind) < SEARCH:
             behind += producers(tensor)
     return None

@@ -86,6 +86,7 @@ def batch_norm(x):
 # The formula, its inputs, the most kernels, and the least sector efficiency.
 CASES = {
     "group norm": (group_norm, [normal(6, 16, 8, 12), normal(16)], 1, 0.9),
+    "channels-last group norm": (group_norm, [channels_last(3, 32, 9, 12), normal(32)], 1, 0.9),
     "softmax down columns": (softmax_over(0), [normal(200, 512)], 1, 0.9),
     "softmax over a middle axis": (softmax_over(1), [normal(5, 21, 640)], 1, 0.9),
     "softmax of a transposed array": (softmax_over(1), [normal(160, 96).T], 1, 0.9),
@@ -190,6 +191,13 @@ def test_running_statistics_keep_special_values_and_a_large_mean(run, shape):
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(total, np.logaddexp.reduce(a.astype(np.float64), axis=1), rtol=1e-5)
     np.testing.assert_allclose(variance, b.astype(np.float64).var(axis=1), rtol=1e-3)
+
+
+def test_squares_about_a_maximum_stay_infinite(run):
+    x = normal(1, 70_000)
+    x[0, 5] = -np.inf
+    spread = fuser.jit(lambda x: ((x - x.max(axis=1, keepdims=True)) ** 2).sum(axis=1))
+    np.testing.assert_array_equal(run(spread.fusion(x), [x])[0], [np.inf])
 
 
 def test_more_reductions_than_shared_memory_holds_are_split_rather_than_refused(run):
