@@ -15,6 +15,7 @@ from fuser.frontend.guards import exactly
 from fuser.frontend.number import Number, is_int64
 from fuser.frontend.proxy import Proxy
 from fuser.frontend.trace import Trace
+from fuser.ir.dtypes import is_bfloat16
 from fuser.runtime.arrays import describe, is_array
 
 _NUMPY_SCALARS = (np.bool_, np.number)
@@ -84,14 +85,15 @@ def declare(trace: Trace, name: str, value: Any, containers: list[tuple[str, Any
 
 def _is_scalar(value: Any) -> bool:
     """Whether a scalar of the fusion can hold the argument."""
-    return type(value) in (float, complex) or is_int64(value) or issubclass(type(value), _NUMPY_SCALARS)
+    kind = type(value)
+    return kind in (float, complex) or is_int64(value) or issubclass(kind, _NUMPY_SCALARS) or is_bfloat16(kind)
 
 
 def _constant_key(value: Any) -> Any:
     """Equal values of different types, such as 1 and 1.0, promote differently."""
     if isinstance(value, Proxy):
         return value.pin()
-    if isinstance(value, _NUMBERS):
+    if isinstance(value, _NUMBERS) or is_bfloat16(type(value)):
         return type(value), exactly(value)
     inside = parts((value.start, value.stop, value.step) if isinstance(value, slice) else value)
     if inside is not None:

@@ -14,6 +14,7 @@ import numpy as np
 from fuser.errors import DefinitionError
 from fuser.frontend.proxy import Proxy, call, constant
 from fuser.frontend.trace import Trace
+from fuser.ir.dtypes import is_bfloat16
 from fuser.ir.elementwise import apply
 from fuser.ir.integers import Expr, Index
 from fuser.ir.primitives import PRIMITIVES
@@ -167,7 +168,7 @@ class Number(Proxy):
 
 
 def _is_real(value: Any) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating | np.bool_)
+    return isinstance(value, int | float | np.integer | np.floating | np.bool_) or is_bfloat16(value.__class__)
 
 
 def _keeps_sizes(function: Callable[..., Any], operands: Sequence[Any]) -> bool:

@@ -34,6 +34,11 @@ def bfloat16() -> DType:
     return dtype
 
 
+def is_bfloat16(kind: type) -> bool:
+    """Whether it is the type of bfloat16's scalars, which NumPy does not count among its numbers."""
+    return issubclass(kind, np.generic) and kind.__name__ == "bfloat16"
+
+
 def as_dtype(dtype: Any) -> DType:
     """The supported dtype that a name, a NumPy type or a NumPy dtype stands for."""
     if isinstance(dtype, str) and dtype == "bfloat16":

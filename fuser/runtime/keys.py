@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from fuser.ir.dtypes import is_bfloat16
 from fuser.lower.context import VECTOR_BYTES
 
 MOST_KEYS = 1024
@@ -63,7 +64,7 @@ class _Readers(dict[type, Reader]):
             self[kind] = _of_cupy
         elif kind.__module__.startswith("torch") and torch and kind in (torch.Tensor, torch.nn.Parameter):
             self[kind] = _of_torch
-        elif kind in (float, complex, bool) or issubclass(kind, np.bool_ | np.number):
+        elif kind in (float, complex, bool) or issubclass(kind, np.bool_ | np.number) or is_bfloat16(kind):
             self[kind] = type
         return self.get(kind, lambda unknown: None)
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import fuser
 from fuser.frontend import jit as jit_module
@@ -78,6 +79,16 @@ def test_a_branch_on_a_number_guards_only_its_outcome(device):
 def test_a_constant_zero_keeps_its_sign(device):
     calls = [(normal(5), s) for s in (0.0, -0.0, math.nan, math.nan)]
     assert traces(lambda x, s: x * math.copysign(1, s), device, *calls) == 3
+
+
+def test_a_bfloat16_number_is_a_run_time_value(device):
+    def function(x, a, b):
+        return np.copysign(x, a), x * (a + b), x * (b * 2.0), x + 1 if a == b else x
+
+    calls = [(normal(4), bfloat16(a), bfloat16(b)) for a, b in [(0.0, 1), (-0.0, 1), (3, 0.5), (2, 2), (4, 4)]]
+    assert traces(function, device, *calls[:2]) == 1
+    traces(function, device, *calls)
+    assert traces(lambda x, a, b: x * a + b, device, *calls) == 1
 
 
 def test_python_ints_do_not_wrap(device):
