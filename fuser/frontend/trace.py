@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fuser.errors import DefinitionError
+from fuser.errors import DefinitionError, InputError
 from fuser.frontend.guards import Tape
 from fuser.ir.domain import Domain, axis_of
 from fuser.ir.dtypes import INT64, as_dtype, extremes
@@ -18,7 +18,7 @@ from fuser.ir.integers import Expr, Index, Symbol, Values
 from fuser.ir.operations import Constant, Elementwise, Iota, operands
 from fuser.ir.tensor import TensorView
 from fuser.runtime.arrays import describe, to_host
-from fuser.runtime.homes import CuPyHome
+from fuser.runtime.homes import CuPyHome, Description
 from fuser.runtime.signature import BoundFusion
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -47,6 +47,12 @@ def _within(value: int, lowest: int, highest: int) -> bool:
     return lowest <= value <= highest
 
 
+def _describe(array: Any, role: str) -> Description:
+    if isinstance(array, np.matrix):
+        raise InputError(f"{role} is a numpy.matrix, whose * and ** are not element-wise; convert it with asarray")
+    return describe(array, role)
+
+
 class Trace:
     def __init__(self, name: str) -> None:
         self.name, self.fusion, self.tape = name, BoundFusion(), Tape()
@@ -64,7 +70,7 @@ class Trace:
 
     def array_input(self, name: str, array: Any) -> TensorView:
         """Every axis gets a size of its own, so that none is taken to agree with another by chance."""
-        found, place, name = describe(array, f"argument {name}"), len(self.fusion.inputs), self._unused(name)
+        found, place, name = _describe(array, f"argument {name}"), len(self.fusion.inputs), self._unused(name)
         shape: list[str | int] = [1 if size == 1 else f"{name}_{axis}" for axis, size in enumerate(found.shape)]
         tensor = self.fusion.input(name, shape, found.dtype)
         for axis, size in enumerate(tensor.shape):
@@ -83,7 +89,7 @@ class Trace:
         """A hidden input that holds the array's present contents."""
         host = to_host(array)
         dtype = as_dtype(host.dtype)
-        describe(host, "an array that a jitted function reads")
+        _describe(host, "an array that a jitted function reads")
         if host.ndim == 0:
             return self.literal(host[()])
         key = dtype, host.shape, host.tobytes()

@@ -80,3 +80,12 @@ def test_a_value_that_leaks_out_cannot_be_used():
         for use in (lambda v: v * 2, np.exp, float, fuser.jit(abs), lambda v: fuser.jit(lambda x: x * v).fusion(X)):
             with pytest.raises(fuser.DefinitionError, match="used outside it"):
                 use(value)
+
+
+def test_a_numpy_matrix_is_refused_since_its_product_is_not_element_wise():
+    plain = np.eye(2) + 1
+    matrix, square = plain.view(np.matrix), fuser.jit(lambda x: x * x)
+    square(plain)
+    for function, argument in [(square, matrix), (fuser.jit(lambda x: x * matrix), plain)]:
+        with pytest.raises(fuser.InputError, match=r"numpy\.matrix"):
+            function(argument)
