@@ -74,18 +74,19 @@ def check(info, sample):
 
     tensors = [leaves[place].detach() for place in places]
     expected = function(*tensors)
-    if info.name in INEXACT_IN_EAGER:
-        exact = function(*(tensor.double() if tensor.is_floating_point() else tensor for tensor in tensors))
-        expected = [better.to(result.dtype) for better, result in zip(exact, expected, strict=True)]
     with enable_python_dispatcher():
         module = make_fx(function, decompositions())(*tensors)
     division = divide(module.graph)
+    fused = [node.target for region in division.regions for node in region.nodes if node.target in TABLE]
+    rounds_mean = torch.ops.aten._native_batch_norm_legit.no_stats in fused and expected[0].itemsize == 2
+    if info.name in INEXACT_IN_EAGER or rounds_mean:
+        exact = function(*(tensor.double() if tensor.is_floating_point() else tensor for tensor in tensors))
+        expected = [better.to(result.dtype) for better, result in zip(exact, expected, strict=True)]
     with torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("error", "fuser leaves a region")
         found, traced = rewrite(module, division)(list(tensors)), module(*tensors)
     torch.testing.assert_close(found, expected, equal_nan=True)
     assert [_strides(tensor) for tensor in found] == [_strides(tensor) for tensor in traced]
-    fused = [node.target for region in division.regions for node in region.nodes if node.target in TABLE]
     return fused, [(node.target, why) for node, why in division.left.items() if node.target in TABLE]
 
 
