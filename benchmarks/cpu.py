@@ -16,9 +16,6 @@ from benchmarks import peers, timing
 from benchmarks.workloads import WORKLOADS
 from fuser.runtime.devices.cpu.pool import thread_count
 
-# Every runner reuses its memory, or page faults are what gets timed.
-MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
-
 
 def measure(workload, shape, runners, rounds):
     """Seconds per call and to the first result, by runner."""
@@ -62,9 +59,9 @@ def machine():
 
 
 def reuse_memory():
-    """Start this program again with `MALLOC` set, as the allocator reads it only once."""
-    if any(os.environ.get(name) != value for name, value in MALLOC.items()):
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | MALLOC)
+    """Start this program again with `timing.MALLOC` set, as the allocator reads it only once."""
+    if any(os.environ.get(name) != value for name, value in timing.MALLOC.items()):
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | timing.MALLOC)
 
 
 def main(options):

@@ -93,7 +93,9 @@ def in_new_process(name, mode, backend):
     with tempfile.TemporaryDirectory() as empty:
         caches = {"FUSER_CACHE_DIR": f"{empty}/fuser", "TORCHINDUCTOR_CACHE_DIR": f"{empty}/inductor", "TMPDIR": empty}
         command = [sys.executable, "-m", "benchmarks.models", *sys.argv[1:], "--one", name, mode, backend]
-        done = subprocess.run(command, env=os.environ | caches, stdout=subprocess.PIPE, text=True, check=True)
+        done = subprocess.run(
+            command, env=os.environ | timing.MALLOC | caches, stdout=subprocess.PIPE, text=True, check=True
+        )
     return json.loads(done.stdout.splitlines()[-1])
 
 

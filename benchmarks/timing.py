@@ -6,6 +6,8 @@ import time
 import numpy as np
 
 SETTLE_SECONDS = 0.02  # lets the last runner's threads stop spinning
+# Every runner reuses its memory, or page faults are what gets timed.
+MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 def check(name, results, exact, tolerance=2e-4):

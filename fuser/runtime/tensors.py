@@ -33,6 +33,8 @@ class TorchHome(Home):
                 f"{role} requires a gradient, which a kernel would drop; detach it, call under torch.no_grad(), "
                 'or use torch.compile(backend="fuser")'
             )
+        if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            raise InputError(f"{role} carries a forward-mode gradient, which a kernel would drop; pass its primal")
         if (name := str(array.dtype).removeprefix("torch.")) not in NAMES:
             raise InputError(f"{role} is {array.dtype}, which is not supported; convert it with .to(dtype)")
         dtype = as_dtype(name)

@@ -213,6 +213,16 @@ def test_a_gradient_is_never_dropped_in_silence(torch):
         twice(weight)
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")
+def test_nor_is_a_forward_mode_one(torch):
+    twice, forward_ad = fuser.jit(lambda x: x * 2), torch.autograd.forward_ad
+    twice(torch.ones(3))
+    with forward_ad.dual_level():
+        assert twice(torch.ones(3)).tolist() == [2, 2, 2]
+        with pytest.raises(fuser.InputError, match="forward-mode"):
+            twice(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
+
+
 def test_autograd_learns_that_out_was_written(torch):
     f, x = start(("n",))
     f.output(-x)

@@ -8,7 +8,7 @@ import pytest
 
 import fuser
 from fuser import ops
-from tests.support.running import assert_close, normal
+from tests.support.running import assert_close, normal, on_cores
 from tests.support.schedules import start
 
 
@@ -25,6 +25,10 @@ def axpy():
     y = x * f.scalar("a") + w
     f.output(y)
     return spread(y.merge(0))
+
+
+def suited(fusion, device):
+    return on_cores(fusion) if device == "cpu" else fusion
 
 
 def grid_sum():
@@ -68,7 +72,7 @@ def test_scalars_keep_their_dtypes_and_combine_on_the_host(run):
 
 
 def test_a_program_compiles_once_for_all_sizes_and_scalars(device):
-    program = fuser.compile(axpy(), [X, W, 2.0], device=device)
+    program = fuser.compile(suited(axpy(), device), [X, W, 2.0], device=device)
     compiles = fuser.cache_info().compiles
     for shape, a in [((5, 9), 2.0), ((3, 70), -1.5), ((40, 2), 0)]:
         x, w = normal(*shape), normal(*shape, seed=1)
@@ -101,13 +105,13 @@ def test_an_equal_fusion_reuses_the_kernel_and_a_new_one_counts(device):
     ids=["transposed", "stepped", "reversed", "repeated", "misaligned", "one row", "empty"],
 )
 def test_a_program_takes_other_strides_and_sizes(device, x):
-    program = fuser.compile(axpy(), [X, W, 2.0], device=device)
+    program = fuser.compile(suited(axpy(), device), [X, W, 2.0], device=device)
     w = W[: len(x)]
     assert_close(program(x, w, 2.0), x * 2 + w)
 
 
 def test_a_program_is_unaffected_by_later_changes_but_run_sees_them(device):
-    f = axpy()
+    f = suited(axpy(), device)
     program = fuser.compile(f, [X, W, 2.0], device=device)
     f.output(-f.inputs["x"])
     f.outputs[0].parallelize(1, "threadIdx.y")

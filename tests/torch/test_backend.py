@@ -203,6 +203,12 @@ def test_the_report_is_printed_on_request(monkeypatch, capsys):
     assert all("torch   1 x mm: it is not in the table" in text for text in capsys.readouterr())
 
 
+def test_a_kernels_operations_are_shown_at_the_users_line(capsys, monkeypatch):
+    monkeypatch.setenv("FUSER_DEBUG", "segments")
+    torch.compile(lambda x: (x * 0.375).cosh(), backend="fuser")(torch.eye(3))
+    assert "test_backend.py:" in capsys.readouterr().err
+
+
 def test_an_unknown_option_is_named():
     with pytest.raises(Exception, match="no option 'reprot'"):
         torch.compile(lambda x: x + 1, backend="fuser", options={"reprot": True})(torch.ones(2))

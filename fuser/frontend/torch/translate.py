@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -58,8 +60,12 @@ def translate(region: Region) -> Translation:
         return Translation(fusion, [], dict.fromkeys(range(len(region.nodes)), _reason(error)))
     failures = {}
     for place, node in enumerate(region.nodes):
+        count = len(fusion.tensors)
         try:
             values[node] = _call(node, values, fusion, names)
+            line = _user_line(node)
+            for tensor in fusion.tensors[count:]:
+                tensor.line = line or tensor.line
         except Exception as error:  # whatever went wrong, torch can still run this operation
             failures[place] = _reason(error)
             values[node] = _declare(f"failed{place}", node.meta["val"], fusion, names)  # to find the other failures
@@ -67,6 +73,14 @@ def translate(region: Region) -> Translation:
         fusion.output(as_type(values[node], stored(node.meta["val"].dtype)))
         fusion.orders.append(memory_order(node.meta["val"]))
     return Translation(fusion, passed, failures)
+
+
+def _user_line(node: Node) -> str | None:
+    """The innermost frame outside torch that Dynamo recorded, as `model.py:12`."""
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    library = Path(torch.__file__).parent
+    outside = (f"{Path(file).name}:{line}" for file, line in reversed(frames) if not Path(file).is_relative_to(library))
+    return next(outside, None)
 
 
 def _reason(error: Exception) -> str:

@@ -119,8 +119,8 @@ def close(group: Group, stores: Mapping[Argument, Sequence[Argument]], formulas:
     kept = frozenset(merged_into[axis] for axis in group.kept)
     for formula in outside:
         rule, operands = formula.rule, [closed[operand] for operand in formula.operands]
-        if isinstance(rule, Fetch) and rule.array and rule.array in group.members:
-            rule, operands = replace(rule, array=None, offset=0), [closed[group.members[rule.array].formula], *operands]
+        if isinstance(rule, Fetch) and rule.array and (maker := group.members.get(rule.array)):
+            rule, operands = replace(rule, array=None, offset=0), [closed[maker.formula], *operands]
         if isinstance(rule, Fetch) and not (rule.array or rule.mask or rule.lookups):
             closed[formula] = operands[0]
         else:
