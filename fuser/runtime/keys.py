@@ -48,10 +48,10 @@ def _of_cupy(array: Any) -> Hashable:
 
 def _of_torch(tensor: Any) -> Hashable:
     try:
-        address = tensor.data_ptr()
-        if address < 4096 or (tensor.requires_grad and sys.modules["torch"].is_grad_enabled()):
+        address, torch = tensor.data_ptr(), sys.modules["torch"]
+        if address < 4096 or (tensor.requires_grad and torch.is_grad_enabled()):
             return None  # the first page is where tensors without memory point
-        if sys.modules["torch.autograd.forward_ad"]._current_level >= 0:  # it may carry a tangent
+        if torch.autograd.forward_ad._current_level >= 0:  # it may carry a tangent
             return None
         lazy = tensor.is_conj() or tensor.is_neg()
         return tensor.shape, tensor.stride(), tensor.dtype, address % VECTOR_BYTES, tensor.device, lazy

@@ -71,7 +71,10 @@ def install(monkeypatch):
         is_inference_mode_enabled=lambda: False,
         nn=SimpleNamespace(Parameter=None),
         version=SimpleNamespace(hip=None),
-        autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version)),
+        autograd=SimpleNamespace(
+            graph=SimpleNamespace(increment_version=increment_version),
+            forward_ad=SimpleNamespace(_current_level=-1, unpack_dual=lambda tensor: SimpleNamespace(tangent=None)),
+        ),
         cuda=SimpleNamespace(is_current_stream_capturing=lambda: torch.capturing),
         _C=SimpleNamespace(_cuda_getCurrentRawStream=torch.streams.__getitem__),
     )
