@@ -1,10 +1,16 @@
 """A rehearsal of the GPU benchmark: fuser's kernels run on the fake CuPy, and torch on the CPU."""
 
+import importlib.util
 import itertools
+import os
 import re
 from types import SimpleNamespace
 
 import pytest
+
+if importlib.util.find_spec("torch") is None and "CI" not in os.environ:
+    pytest.skip("needs the torch extra", allow_module_level=True)
+
 import torch
 
 from benchmarks import gpu, gpu_check, timing
