@@ -1,4 +1,9 @@
-"""A fusion compiler: write tensor math, schedule one tensor, propagate, inline, and run one CUDA kernel."""
+"""A fusion compiler: it turns array code into a few kernels, for an NVIDIA GPU or the CPU.
+
+Put `jit` on a NumPy function, or build a `Fusion` with `ops` and `run` it. To schedule a fusion by hand, transform one
+tensor, carry its loops to the others with `TransformPropagator` and `parallelize_like`, and call `inline_most`.
+`explain`, `profile` and `draw` show what comes of it.
+"""
 
 from fuser import ops
 from fuser.errors import DefinitionError, DeviceError, FuserError, InputError, KernelFault, ScheduleError
@@ -42,3 +47,8 @@ __all__ = [
     "rfactor",
     "run",
 ]
+
+
+def __dir__() -> list[str]:
+    """The submodules are internal."""
+    return __all__

@@ -1,4 +1,8 @@
-"""The public math, named as in the Python array API standard. docs/operations.md lists it."""
+"""Math on the tensors of a `Fusion`, and on the arrays inside a jitted function.
+
+Names and signatures are those of the Python array API standard. Results, broadcasting and promotion are NumPy 2's.
+docs/operations.md lists the functions, and where they differ.
+"""
 
 from fuser.ops.elementwise import (
     abs,
@@ -81,8 +85,6 @@ from fuser.ops.reductions import (
     any,
     argmax,
     argmin,
-    cumulative_prod,
-    cumulative_sum,
     max,
     mean,
     min,
@@ -92,12 +94,12 @@ from fuser.ops.reductions import (
     var,
     var_mean,
 )
+from fuser.ops.scans import cumulative_prod, cumulative_sum
 from fuser.ops.shapes import (
     broadcast_arrays,
     broadcast_to,
     copy,
     expand_dims,
-    matrix_transpose,
     moveaxis,
     permute_dims,
     reshape,
@@ -168,7 +170,6 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logsumexp",
-    "matrix_transpose",
     "max",
     "maximum",
     "mean",
@@ -219,3 +220,8 @@ __all__ = [
     "var_mean",
     "where",
 ]
+
+
+def __dir__() -> list[str]:
+    """The submodules are internal."""
+    return __all__

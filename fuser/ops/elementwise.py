@@ -14,91 +14,91 @@ from fuser.ir.tensor import TensorView
 F = TypeVar("F", bound=Callable[..., TensorView])
 
 
-def _named(function: F, name: str, doc: str | None = None) -> F:
+def _named(function: F, name: str, doc: str) -> F:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc or f"Element-wise `{name}`, with NumPy's results and promotion."
+    function.__doc__ = doc
     return function
 
 
-def _unary(primitive: str, doc: str | None = None) -> Callable[[TensorView], TensorView]:
+def _unary(primitive: str, meaning: str) -> Callable[[TensorView], TensorView]:
     def function(x: TensorView, /) -> TensorView:
         return apply(primitive, x)
 
-    return traceable(_named(function, primitive, doc))
+    return traceable(_named(function, primitive, f"{meaning}\n\nIt is element-wise, and promotes as in NumPy."))
 
 
-def _binary(primitive: str) -> Callable[[Value, Value], TensorView]:
+def _binary(primitive: str, meaning: str) -> Callable[[Value, Value], TensorView]:
     def function(x1: Value, x2: Value, /) -> TensorView:
         return apply(primitive, x1, x2)
 
-    return traceable(_named(function, primitive))
+    return traceable(_named(function, primitive, f"{meaning}\n\nThe operands broadcast and promote as in NumPy."))
 
 
-abs = _unary("abs")
-acos = _unary("acos")
-acosh = _unary("acosh")
-add = _binary("add")
-asin = _unary("asin")
-asinh = _unary("asinh")
-atan = _unary("atan")
-atan2 = _binary("atan2")
-atanh = _unary("atanh")
-bitwise_and = _binary("bitwise_and")
-bitwise_invert = _unary("bitwise_invert")
-bitwise_left_shift = _binary("bitwise_left_shift")
-bitwise_or = _binary("bitwise_or")
-bitwise_right_shift = _binary("bitwise_right_shift")
-bitwise_xor = _binary("bitwise_xor")
-ceil = _unary("ceil")
-copysign = _binary("copysign")
-cos = _unary("cos")
-cosh = _unary("cosh")
-divide = _binary("divide")
-equal = _binary("equal")
-erf = _unary("erf", "The error function of each element.")
-exp = _unary("exp")
-expm1 = _unary("expm1")
-floor = _unary("floor")
-floor_divide = _binary("floor_divide")
-greater = _binary("greater")
-greater_equal = _binary("greater_equal")
-hypot = _binary("hypot")
-isfinite = _unary("isfinite")
-isinf = _unary("isinf")
-isnan = _unary("isnan")
-less = _binary("less")
-less_equal = _binary("less_equal")
-log = _unary("log")
-log10 = _unary("log10")
-log1p = _unary("log1p")
-log2 = _unary("log2")
-logaddexp = _binary("logaddexp")
-logical_and = _binary("logical_and")
-logical_not = _unary("logical_not")
-logical_or = _binary("logical_or")
-logical_xor = _binary("logical_xor")
-maximum = _binary("maximum")
-minimum = _binary("minimum")
-multiply = _binary("multiply")
-negative = _unary("negative")
-nextafter = _binary("nextafter")
-not_equal = _binary("not_equal")
-positive = _unary("positive")
-pow = _binary("pow")
-reciprocal = _unary("reciprocal")
-remainder = _binary("remainder")
-round = _unary("round")
-rsqrt = _unary("rsqrt", "`1 / sqrt(x)` of each element.")
-sign = _unary("sign")
-signbit = _unary("signbit")
-sin = _unary("sin")
-sinh = _unary("sinh")
-sqrt = _unary("sqrt")
-square = _unary("square")
-subtract = _binary("subtract")
-tan = _unary("tan")
-tanh = _unary("tanh")
-trunc = _unary("trunc")
+abs = _unary("abs", "The absolute value.")
+acos = _unary("acos", "The inverse cosine, in radians.")
+acosh = _unary("acosh", "The inverse hyperbolic cosine.")
+add = _binary("add", "`x1 + x2`.")
+asin = _unary("asin", "The inverse sine, in radians.")
+asinh = _unary("asinh", "The inverse hyperbolic sine.")
+atan = _unary("atan", "The inverse tangent, in radians.")
+atan2 = _binary("atan2", "The angle of the point `(x2, x1)`, from -pi to pi.")
+atanh = _unary("atanh", "The inverse hyperbolic tangent.")
+bitwise_and = _binary("bitwise_and", "`x1 & x2`.")
+bitwise_invert = _unary("bitwise_invert", "`~x`.")
+bitwise_left_shift = _binary("bitwise_left_shift", "`x1 << x2`.")
+bitwise_or = _binary("bitwise_or", "`x1 | x2`.")
+bitwise_right_shift = _binary("bitwise_right_shift", "`x1 >> x2`, which keeps the sign.")
+bitwise_xor = _binary("bitwise_xor", "`x1 ^ x2`.")
+ceil = _unary("ceil", "The nearest whole number that is not below `x`.")
+copysign = _binary("copysign", "The magnitude of `x1` with the sign of `x2`.")
+cos = _unary("cos", "The cosine of an angle in radians.")
+cosh = _unary("cosh", "The hyperbolic cosine.")
+divide = _binary("divide", "`x1 / x2`, which is a float for integers too.")
+equal = _binary("equal", "`x1 == x2`.")
+erf = _unary("erf", "The error function.")
+exp = _unary("exp", "`e ** x`.")
+expm1 = _unary("expm1", "`exp(x) - 1`, accurate near 0.")
+floor = _unary("floor", "The nearest whole number that is not above `x`.")
+floor_divide = _binary("floor_divide", "`x1 // x2`, which rounds down.")
+greater = _binary("greater", "`x1 > x2`.")
+greater_equal = _binary("greater_equal", "`x1 >= x2`.")
+hypot = _binary("hypot", "`sqrt(x1**2 + x2**2)`, with no overflow on the way.")
+isfinite = _unary("isfinite", "Whether `x` is neither infinite nor NaN.")
+isinf = _unary("isinf", "Whether `x` is infinite.")
+isnan = _unary("isnan", "Whether `x` is NaN.")
+less = _binary("less", "`x1 < x2`.")
+less_equal = _binary("less_equal", "`x1 <= x2`.")
+log = _unary("log", "The natural logarithm.")
+log10 = _unary("log10", "The logarithm to base 10.")
+log1p = _unary("log1p", "`log(1 + x)`, accurate near 0.")
+log2 = _unary("log2", "The logarithm to base 2.")
+logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`, with no overflow on the way.")
+logical_and = _binary("logical_and", "Whether neither operand is zero.")
+logical_not = _unary("logical_not", "Whether `x` is zero.")
+logical_or = _binary("logical_or", "Whether either operand is not zero.")
+logical_xor = _binary("logical_xor", "Whether just one operand is zero.")
+maximum = _binary("maximum", "The larger operand, or NaN if either is.")
+minimum = _binary("minimum", "The smaller operand, or NaN if either is.")
+multiply = _binary("multiply", "`x1 * x2`.")
+negative = _unary("negative", "`-x`.")
+nextafter = _binary("nextafter", "The float next to `x1`, towards `x2`.")
+not_equal = _binary("not_equal", "`x1 != x2`.")
+positive = _unary("positive", "`+x`.")
+pow = _binary("pow", "`x1 ** x2`.")
+reciprocal = _unary("reciprocal", "`1 / x`, in the dtype of `x`.")
+remainder = _binary("remainder", "`x1 % x2`, which has the sign of `x2`.")
+round = _unary("round", "The nearest whole number, with halves going to even.")
+rsqrt = _unary("rsqrt", "`1 / sqrt(x)`.")
+sign = _unary("sign", "-1, 0 or 1; `x / abs(x)` for a complex number.")
+signbit = _unary("signbit", "Whether the sign bit is set, as it is in -0.0.")
+sin = _unary("sin", "The sine of an angle in radians.")
+sinh = _unary("sinh", "The hyperbolic sine.")
+sqrt = _unary("sqrt", "The square root.")
+square = _unary("square", "`x * x`.")
+subtract = _binary("subtract", "`x1 - x2`.")
+tan = _unary("tan", "The tangent of an angle in radians.")
+tanh = _unary("tanh", "The hyperbolic tangent.")
+trunc = _unary("trunc", "`x` rounded towards 0.")
 
 
 @traceable
@@ -109,7 +109,10 @@ def where(condition: Value, x1: Value, x2: Value, /) -> TensorView:
 
 @on_tensor
 def astype(x: TensorView, dtype: Any, /, *, copy: bool = True, device: None = None) -> TensorView:
-    """Cast to a dtype, rounding even to float16. Without `copy`, a tensor that already has it is returned as it is."""
+    """Cast to a dtype. A cast to float16 or bfloat16 rounds, even from that same dtype, where arithmetic does not.
+
+    With `copy=False`, a tensor that already has the dtype is returned as it is.
+    """
     if device is not None:
         raise DefinitionError(f"astype cannot move {x.mention} to {device!r}; pass the device to fuser.run")
     target = as_dtype(dtype)

@@ -41,7 +41,10 @@ def tile(x: TensorView, repetitions: Sequence[Index], /) -> TensorView:
 
 @on_tensor
 def take(x: TensorView, indices: TensorView, /, *, axis: int | None = None) -> TensorView:
-    """Replace an axis by those of `indices`, which say where to read it. With no axis, in the flattened tensor."""
+    """The elements at `indices` along an axis, which the axes of `indices` replace. With no axis, `x` is flattened.
+
+    A negative index counts from the end. One that is out of range raises `InputError` when the fusion runs.
+    """
     _check_indices("take", x, indices)
     x, axis = _along(x, axis)
     shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]

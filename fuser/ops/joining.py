@@ -83,9 +83,8 @@ def pad(x: TensorView, /, pad_width: Any, mode: str = "constant", *, constant_va
         raise DefinitionError(f"cannot pad {x.mention} in mode {mode!r}; use one of {_MODES}")
     widths = {axis: pair for axis, pair in enumerate(_widths(x, pad_width)) if pair != (0, 0)}
     if mode == "constant" or not widths:
-        if not isinstance(constant_values, int | float | complex | np.generic) or isinstance(
-            constant_values, np.flexible
-        ):
+        is_number = isinstance(constant_values, int | float | complex | np.generic)
+        if not is_number or isinstance(constant_values, np.flexible):  # NumPy's strings are np.generic too
             given = type(constant_values).__name__
             raise DefinitionError(f"{x.mention} can be padded with one number, not a {given}; use ops.concat for more")
         return _padded(x, widths, constant(x, constant_values, x.dtype))

@@ -18,19 +18,19 @@ from fuser.ops.reductions import Axes, kept, mean, reduce, squared_magnitude, su
 
 @on_tensor
 def relu(x: TensorView, /) -> TensorView:
-    """`maximum(x, 0)`."""
+    """`maximum(x, 0)` of each element."""
     return maximum(x, x.dtype.type(0))
 
 
 @on_tensor
 def sigmoid(x: TensorView, /) -> TensorView:
-    """`1 / (1 + exp(-x))`."""
+    """`1 / (1 + exp(-x))` of each element."""
     return _over_one_plus_exp(-_as_float(x))
 
 
 @on_tensor
 def silu(x: TensorView, /) -> TensorView:
-    """`x * sigmoid(x)`."""
+    """`x * sigmoid(x)` of each element."""
     return x * sigmoid(x)
 
 

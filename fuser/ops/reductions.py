@@ -22,37 +22,37 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 @on_tensor
 def sum(x: TensorView, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> TensorView:
-    """The sum. Without a dtype, bools and integers add up in 64 bits."""
-    return reduce("add", x, as_axes(x, axis), _total_dtype(x, dtype), keepdims)
+    """The sum over these axes, or all. Without a dtype, bools and integers add up in 64 bits."""
+    return reduce("add", x, as_axes(x, axis), total_dtype(x, dtype), keepdims)
 
 
 @on_tensor
 def prod(x: TensorView, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> TensorView:
-    """The product. Without a dtype, bools and integers multiply in 64 bits."""
-    return reduce("multiply", x, as_axes(x, axis), _total_dtype(x, dtype), keepdims)
+    """The product over these axes, or all. Without a dtype, bools and integers multiply in 64 bits."""
+    return reduce("multiply", x, as_axes(x, axis), total_dtype(x, dtype), keepdims)
 
 
 @on_tensor
 def max(x: TensorView, /, *, axis: Axes = None, keepdims: bool = False) -> TensorView:
-    """The largest element, or NaN if there is one."""
+    """The largest element over these axes, or all; NaN if there is one."""
     return reduce("maximum", x, _not_empty("max", x, as_axes(x, axis)), x.dtype, keepdims)
 
 
 @on_tensor
 def min(x: TensorView, /, *, axis: Axes = None, keepdims: bool = False) -> TensorView:
-    """The smallest element, or NaN if there is one."""
+    """The smallest element over these axes, or all; NaN if there is one."""
     return reduce("minimum", x, _not_empty("min", x, as_axes(x, axis)), x.dtype, keepdims)
 
 
 @on_tensor
 def any(x: TensorView, /, *, axis: Axes = None, keepdims: bool = False) -> TensorView:
-    """Whether some element is not zero."""
+    """Whether some element is not zero, over these axes or all."""
     return reduce("logical_or", x, as_axes(x, axis), BOOL, keepdims)
 
 
 @on_tensor
 def all(x: TensorView, /, *, axis: Axes = None, keepdims: bool = False) -> TensorView:
-    """Whether no element is zero."""
+    """Whether no element is zero, over these axes or all."""
     return reduce("logical_and", x, as_axes(x, axis), BOOL, keepdims)
 
 
@@ -70,7 +70,7 @@ def argmin(x: TensorView, /, *, axis: int | None = None, keepdims: bool = False)
 
 @on_tensor
 def mean(x: TensorView, /, *, axis: Axes = None, keepdims: bool = False) -> TensorView:
-    """The arithmetic mean, in float64 for bools and integers."""
+    """The mean over these axes, or all. It is float64 for bools and integers."""
     axes = as_axes(x, axis)
     total = reduce("add", x, axes, x.dtype if is_inexact(x.dtype) else FLOAT64, keepdims=False)
     return kept(total / _count(x, axes), axes, keepdims)
@@ -84,7 +84,7 @@ def var(x: TensorView, /, *, axis: Axes = None, correction: float = 0.0, keepdim
 
 @on_tensor
 def std(x: TensorView, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> TensorView:
-    """The square root of `var`."""
+    """The standard deviation: the square root of `var` with the same arguments."""
     return apply("sqrt", var(x, axis=axis, correction=correction, keepdims=keepdims))
 
 
@@ -92,27 +92,11 @@ def std(x: TensorView, /, *, axis: Axes = None, correction: float = 0.0, keepdim
 def var_mean(
     x: TensorView, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> tuple[TensorView, TensorView]:
-    """`var` and `mean`, with the mean computed once."""
+    """The pair `(var, mean)`, with the mean computed once."""
     axes = as_axes(x, axis)
     average = mean(x, axis=axes)
     spread = kept(average, axes, keepdims=True)
     return _variance(x - spread, axes, correction, keepdims), spread if keepdims else average
-
-
-@on_tensor
-def cumulative_sum(
-    x: TensorView, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> TensorView:
-    """Running sums. Each is a reduction of its own, so the work is quadratic in the length of the axis."""
-    return _running("add", x, axis, _total_dtype(x, dtype), include_initial)
-
-
-@on_tensor
-def cumulative_prod(
-    x: TensorView, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> TensorView:
-    """Running products. Each is a reduction of its own, so the work is quadratic in the length of the axis."""
-    return _running("multiply", x, axis, _total_dtype(x, dtype), include_initial)
 
 
 def reduce(primitive: str, x: TensorView, axes: Sequence[int], dtype: DType, keepdims: bool) -> TensorView:
@@ -122,8 +106,8 @@ def reduce(primitive: str, x: TensorView, axes: Sequence[int], dtype: DType, kee
     if not axes:
         return cast(x, dtype)
     root = (IterDomain(extent, "reduction") if axis in axes else axis_of(extent) for axis, extent in enumerate(x.shape))
-    result = x.fusion.define(Reduction(primitive, x, _identity(primitive, computed(dtype))), Domain.of(root), dtype)
-    return kept(result, axes, keepdims)
+    start = Constant.of(identity(primitive, computed(dtype)), computed(dtype))
+    return kept(x.fusion.define(Reduction(primitive, x, start), Domain.of(root), dtype), axes, keepdims)
 
 
 def kept(reduced: TensorView, axes: Sequence[int], keepdims: bool) -> TensorView:
@@ -131,20 +115,28 @@ def kept(reduced: TensorView, axes: Sequence[int], keepdims: bool) -> TensorView
     return movement.expand(reduced, axes) if keepdims and axes else reduced
 
 
+def identity(primitive: str, dtype: DType) -> Any:
+    """The number that folding with the primitive starts from."""
+    lowest, highest = extremes(dtype)
+    values = {"add": 0, "multiply": 1, "logical_or": False, "logical_and": True, "maximum": lowest, "minimum": highest}
+    return values[primitive]
+
+
+def total_dtype(x: TensorView, dtype: Any) -> DType:
+    """The dtype of a sum or a product: the one given, or else that of `x` with bools and integers in 64 bits."""
+    return {"b": INT64, "i": INT64, "u": UINT64}.get(x.dtype.kind, x.dtype) if dtype is None else as_dtype(dtype)
+
+
+def coordinate_in(axis: int, extent: Index) -> Index:
+    """The index along an axis of this extent. A broadcast axis has no coordinate."""
+    return 0 if extent == 1 else coordinate(axis)
+
+
 def squared_magnitude(x: TensorView) -> TensorView:
+    """`abs(x) ** 2`, without the root."""
     if x.dtype.kind != "c":
         return x * x
     return apply("square", apply("real", x)) + apply("square", apply("imag", x))
-
-
-def _identity(primitive: str, dtype: DType) -> Constant:
-    lowest, highest = extremes(dtype)
-    values = {"add": 0, "multiply": 1, "logical_or": False, "logical_and": True, "maximum": lowest, "minimum": highest}
-    return Constant.of(values[primitive], dtype)
-
-
-def _total_dtype(x: TensorView, dtype: Any) -> DType:
-    return {"b": INT64, "i": INT64, "u": UINT64}.get(x.dtype.kind, x.dtype) if dtype is None else as_dtype(dtype)
 
 
 def _count(x: TensorView, axes: Sequence[int]) -> Index:
@@ -173,22 +165,5 @@ def _first_extreme(call: str, primitive: str, x: TensorView, axis: int | None, k
     if is_inexact(x.dtype):
         found |= apply("isnan", x)
     shape = [extent if place in axes else 1 for place, extent in enumerate(x.shape)]
-    places = iota(x, flatten([_place(place, extent) for place, extent in enumerate(shape)], shape), shape)
+    places = iota(x, flatten([coordinate_in(place, extent) for place, extent in enumerate(shape)], shape), shape)
     return reduce("minimum", apply("where", found, places, extremes(INT64)[1]), axes, INT64, keepdims)
-
-
-def _running(primitive: str, x: TensorView, axis: int | None, dtype: DType, include_initial: bool) -> TensorView:
-    if axis is None and x.ndim != 1:
-        raise DefinitionError(f"{x.mention} has {x.ndim} axes; say with axis= along which to accumulate")
-    axis, extra = as_axis(x, axis or 0), int(bool(include_initial))
-    shape: list[Index] = [1] * (x.ndim + 1)
-    shape[axis : axis + 2] = x.shape[axis] + extra, x.shape[axis]
-    behind = iota(x, _place(axis, shape[axis]), [extent if a == axis else 1 for a, extent in enumerate(shape)])
-    ahead = iota(x, _place(axis + 1, shape[axis + 1]) + extra, [e if a > axis else 1 for a, e in enumerate(shape)])
-    terms = movement.expand(x if x.dtype == dtype else cast(x, dtype), [axis])
-    masked = apply("where", ahead <= behind, terms, _identity(primitive, dtype).value)
-    return reduce(primitive, masked, [axis + 1], dtype, keepdims=False)
-
-
-def _place(axis: int, extent: Index) -> Index:
-    return 0 if extent == 1 else coordinate(axis)

@@ -20,7 +20,7 @@ def copy(x: TensorView, /) -> TensorView:
 
 @on_tensor
 def reshape(x: TensorView, /, shape: Sequence[Index], *, copy: bool | None = None) -> TensorView:
-    """The same as `x.view(shape)`. A tensor is never written to, so `copy` makes no difference."""
+    """The same elements in another shape, as `x.view(shape)`. No tensor is written to, so `copy` has no effect."""
     return x.view(shape)
 
 
@@ -31,12 +31,6 @@ def permute_dims(x: TensorView, /, axes: Sequence[int]) -> TensorView:
     if len(order) != x.ndim:
         raise DefinitionError(f"{axes} does not permute {x.mention}, of shape {x.shape}; name all {x.ndim} axes")
     return movement.permute(x, order)
-
-
-@on_tensor
-def matrix_transpose(x: TensorView, /) -> TensorView:
-    """Swap the last two axes."""
-    return moveaxis(x, -2, -1)
 
 
 @on_tensor

@@ -85,7 +85,6 @@ MOVEMENT = {
     "concat": Entry("xp.concat([x, x[:1]])"),
     "expand_dims": Entry("xp.expand_dims(x, axis=1)"),
     "flip": Entry("xp.flip(x, axis=1)"),
-    "matrix_transpose": Entry("xp.matrix_transpose(x)"),
     "moveaxis": Entry("xp.moveaxis(x, 0, 1)"),
     "pad": Entry("xp.pad(x, 1, constant_values=1)"),
     "permute_dims": Entry("xp.permute_dims(x, (1, 0))"),

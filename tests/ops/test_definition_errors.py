@@ -74,7 +74,7 @@ MISTAKES = {
     "x.view(('n', 4))": "must be an int, not 'n'",
     "ops.permute_dims(x, (0,))": "name all 2 axes",
     "ops.moveaxis(x, (0, 1), 0)": "give one place for each",
-    "ops.matrix_transpose(three)": "axis -2 is out of range",
+    "ops.moveaxis(three, -2, -1)": "axis -2 is out of range",
     "ops.expand_dims(x, 3)": "use -3 to 2",
     "ops.squeeze(x, (0, 1))": "cannot squeeze axis 1",
     "ops.broadcast_to(x, (4,))": "keep all its axes",

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.parametrize("symbolic", [False, True], ids=["static", "
     "formulas",
     [
         ["xp.permute_dims(x, (2, 0, -2))", "xp.moveaxis(x, -1, 0)", "xp.moveaxis(x, (0, 1), (1, 2))"],
-        ["x.T", "xp.matrix_transpose(x)"],
+        ["x.T", "xp.moveaxis(x, -2, -1)"],
         ["xp.reshape(x, (x.shape[0] * x.shape[1], -1))", "xp.reshape(x, -1)", "xp.reshape(x, (-1, 1, 2))"],
         ["xp.squeeze(xp.expand_dims(x, (0, -1)), 0)", "xp.copy(x)"],
         ["xp.broadcast_to(x[:, :1], (2, *x.shape))", "xp.broadcast_arrays(x[0], x[:, :1])[0]"],

@@ -5,9 +5,11 @@ import math
 import numpy as np
 import pytest
 
+import fuser
 from fuser import ops
 from fuser.errors import InputError
 from fuser.ir.dtypes import DTYPES
+from fuser.ir.integers import Values
 from tests.ops.compare import assert_same, declare, distinct, normal, same_as_numpy
 
 REDUCTIONS = ["sum", "prod", "max", "min", "any", "all", "mean", "var", "std", "argmax", "argmin"]
@@ -80,6 +82,23 @@ def test_running_totals_look_only_behind_them(run, axis):
     a = np.array([[1, 2, np.nan, 4], [5, np.inf, 7, 8], [2, 3, 4, 5]], "float32")
     formulas = [f"xp.cumulative_sum(x, axis={axis})", f"xp.cumulative_prod(x, axis={axis}, include_initial=True)"]
     same_as_numpy(run, formulas, a)
+
+
+@pytest.mark.parametrize(("length", "symbolic"), [(33, False), (1056, False), (70, True)])
+def test_running_totals_carry_from_block_to_block(run, length, symbolic):
+    a = np.random.default_rng(0).choice([-3, -1, 1, 3, 5], (2, length))  # odd, so that no product wraps to 0
+    formulas = ["xp.cumulative_sum(x, axis=1)", "xp.cumulative_prod(x.T, axis=0, include_initial=True)"]
+    same_as_numpy(run, formulas, a, symbolic=symbolic)
+
+
+def test_a_running_sum_of_any_length_takes_work_in_proportion():
+    fusion, (x,) = declare([np.empty(7, "int64")])
+    fusion.output(ops.cumulative_sum(x))
+    for length in (0, 1, 32, 70_000):
+        (got,) = fuser.run(fusion, [np.arange(length)], device="cpu")
+        assert_same(got, np.arange(length).cumsum())
+    size = Values({x.shape[0]: 10**9})
+    assert sum(math.prod(map(size, tensor.shape)) for tensor in fusion.tensors) < 40 * 10**9
 
 
 def test_activations_hold_far_into_both_tails(run):
