@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks import peers, timing
 from benchmarks.workloads import WORKLOADS
-from fuser.runtime.devices.cpu.pool import thread_count
+from fuser.runtime.devices.cpu.threads import thread_count
 
 
 def measure(workload, shape, runners, rounds):

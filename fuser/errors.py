@@ -27,6 +27,11 @@ def user_depth() -> int:
     return _user_frame()[1]
 
 
+def how_to_install(extra: str) -> str:
+    """By path, because the name `fuser` on PyPI belongs to another project."""
+    return f'install the {extra} extra (`pip install ".[{extra}]"` in a checkout of fuser)'
+
+
 class FuserError(Exception):
     """The base of all of fuser's errors. The message ends with the user's line that made the failing call."""
 

@@ -17,6 +17,7 @@ from fuser.runtime.arrays import dense, is_aligned
 from fuser.runtime.call import launch_shape
 from fuser.runtime.devices.interface import Dim3
 from fuser.runtime.devices.nvrtc import compile_cubin
+from fuser.runtime.locks import undisturbed
 from fuser.runtime.program import Inputs, planner_of
 from fuser.runtime.stages import Section, aligned, decisions, definition, loops, titled
 from fuser.scheduler.auto.kernels import Scheduled
@@ -83,7 +84,9 @@ def explain(fusion: Fusion, inputs: Inputs, *, target: str = "sm_90") -> Explana
     )
     planner, arrays = planner_of(fusion), (*as_copied, *outputs)
     values = planner.values(sizes, arrays)
-    steps = planner.plan(values, Target.named(target)).steps
+    with undisturbed():  # the first CPU target imports llvmlite
+        chip = Target.named(target)
+    steps = planner.plan(values, chip).steps
     kernels = (
         KernelReport(
             step.code.name,

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from fuser.errors import DeviceError
+from fuser.errors import DeviceError, how_to_install
 
 _FONT = 'fontname="Helvetica,Arial,sans-serif"'
 _STYLE = f"""graph [{_FONT}, fontsize=12, bgcolor="white", pad=0.15, nodesep=0.3, ranksep=0.3, newrank=true]
@@ -29,9 +29,7 @@ class Picture:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as SVG."""
         if (svg := self._repr_svg_()) is None:
-            raise DeviceError(
-                'this needs pygraphviz; install the pictures extra (`pip install ".[pictures]"` in a checkout of fuser)'
-            )
+            raise DeviceError(f"this needs pygraphviz; {how_to_install('pictures')}")
         Path(path).write_text(svg, encoding="utf-8")
 
     def _repr_svg_(self) -> str | None:

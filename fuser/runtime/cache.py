@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fuser.codegen.code import Code
 from fuser.runtime import disk
 from fuser.runtime.devices.interface import Device, Launcher
-from fuser.runtime.locks import COMPILING
+from fuser.runtime.locks import undisturbed
 
 MOST_KERNELS = 1024
 
@@ -24,14 +24,15 @@ def cache_info() -> CacheInfo:
 
 
 def load(device: Device, code: Code) -> Launcher:
-    loaded = _place(device, code)
+    loaded = _holder(device, code)
     if not loaded:
-        with COMPILING:
-            if not (loaded := _place(device, code)):
+        with undisturbed():
+            if not (loaded := _holder(device, code)):
                 loaded.append(device.load(code))
     return loaded[0]
 
 
 @functools.lru_cache(MOST_KERNELS)
-def _place(device: Device, code: Code) -> list[Launcher]:
+def _holder(device: Device, code: Code) -> list[Launcher]:
+    """Empty until the kernel is loaded. So a kernel is found without a lock, and loaded only once."""
     return []

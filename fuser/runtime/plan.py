@@ -19,7 +19,7 @@ from fuser.lower.kernel import Buffer, Kernel, Space
 from fuser.runtime import limits
 from fuser.runtime.homes import Description
 from fuser.runtime.layouts import Layout
-from fuser.runtime.locks import COMPILING
+from fuser.runtime.locks import COMPILING, undisturbed
 from fuser.runtime.stages import show_stages
 from fuser.scheduler.auto.kernels import Scheduled, schedule_automatically, schedule_by_hand
 
@@ -96,7 +96,8 @@ class Planner:
             limits.check_unrolling(kernels[0].kernel)
         else:
             kernels = schedule_automatically(self.fusion, interface, self.slots, example, target)
-        steps = tuple(Step(made, print_kernel(made.kernel, target)) for made in kernels)
+        with undisturbed():  # the first kernel for a CPU imports its printer
+            steps = tuple(Step(made, print_kernel(made.kernel, target)) for made in kernels)
         for step in () if target.is_cpu else steps:
             limits.check_parameters(step.code)
         show_stages(self.fusion, kernels, [step.code.source for step in steps], example.peek)

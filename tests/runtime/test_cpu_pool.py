@@ -12,7 +12,7 @@ import pytest
 import fuser
 from fuser import ops
 from fuser.lower.context import Target
-from fuser.runtime.devices.cpu import compiler, pool
+from fuser.runtime.devices.cpu import compiler, pool, threads
 from tests.support import cpu_schedules as schedules
 from tests.support.running import assert_close, normal
 
@@ -70,7 +70,7 @@ def test_callers_may_compile_and_run_at_once(monkeypatch):
 def test_workers_start_for_the_first_large_call_and_sleep_after_it():
     in_new_process("""
 check(x[:8])
-assert pool._pool._functions is None
+assert pool._pool._native is None
 check()
 assert pool._pool._workers == 2
 for _ in range(100):  # a worker that never slept would use the processor in every interval
@@ -125,24 +125,24 @@ def test_a_bad_thread_count_is_an_error(monkeypatch, text):
 def test_the_default_count_respects_affinity_and_quota(monkeypatch, allowed, quota, expected):
     monkeypatch.delenv("FUSER_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
-    monkeypatch.setattr(pool, "cpu_quota", lambda: quota)
-    assert pool.thread_count() == expected
+    monkeypatch.setattr(threads, "cpu_quota", lambda: quota)
+    assert threads.thread_count() == expected
 
 
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
         ({"cpu.max": "250000 100000\n"}, 3),
-        ({"cpu.max": "max 100000\n"}, pool.MOST_THREADS),
+        ({"cpu.max": "max 100000\n"}, threads.MOST_THREADS),
         ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, pool.MOST_THREADS),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, threads.MOST_THREADS),
     ],
 )
 def test_quotas_are_read_from_either_kind_of_cgroup(tmp_path, files, expected):
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert pool.cpu_quota(str(tmp_path)) == expected
+    assert threads.cpu_quota(str(tmp_path)) == expected
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from fuser.ir.fusion import Fusion
 from fuser.lower.context import Target
 from fuser.runtime.devices.cuda import Cuda, gpu_available
 from fuser.runtime.devices.interface import Device
-from fuser.runtime.locks import COMPILING
+from fuser.runtime.locks import undisturbed
 
 NAMES = ("cuda", "cpu", "emulator")
 _NO_GPU = 'no GPU is available, so this runs on the emulator, which is slow; pass device="emulator" if you mean that'
@@ -22,12 +22,8 @@ def check_name(name: str | None) -> None:
         raise DeviceError(f"there is no device {name!r}; choose one of {NAMES}")
 
 
+@undisturbed()  # it imports the device
 def choose(name: str | Device | None, fusion: Fusion, gpu: int | None) -> Device:
-    with COMPILING:  # it imports the device
-        return _choose(name, fusion, gpu)
-
-
-def _choose(name: str | Device | None, fusion: Fusion, gpu: int | None) -> Device:
     """The named device, which never falls back; else where the inputs live, unless the fusion is a CUDA program."""
     if name is None and gpu is None:
         if not any(axis.parallel in BLOCKS + THREADS for tensor in fusion.tensors for axis in tensor.loop):
@@ -45,6 +41,7 @@ def _choose(name: str | Device | None, fusion: Fusion, gpu: int | None) -> Devic
     return emulator(counting=False) if isinstance(name, str) else name
 
 
+@undisturbed()
 @functools.cache
 def emulator(counting: bool) -> Device:
     from fuser.runtime.devices.emulator import Emulator

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from fuser.codegen.code import Code
-from fuser.errors import DeviceError
+from fuser.errors import DeviceError, how_to_install
 from fuser.runtime.devices.interface import Dim3, Launch, Launcher
-from fuser.runtime.devices.nvrtc import INSTALL_CUDA_EXTRA, cached_image, nearest_architecture
+from fuser.runtime.devices.nvrtc import cached_image, nearest_architecture
 from fuser.runtime.homes import CuPyHome, Home
 
 _SHARED_BYTES_WITHOUT_OPT_IN = 48 * 1024
@@ -25,7 +25,7 @@ def import_cupy() -> Any:
         import cupy
     except Exception as error:  # a broken installation can raise anything
         raise DeviceError(
-            f'device "cuda" needs CuPy, which did not import ({error}); {INSTALL_CUDA_EXTRA}, {_OR_EMULATE}'
+            f'device "cuda" needs CuPy, which did not import ({error}); {how_to_install("cuda")}, {_OR_EMULATE}'
         ) from error
     return cupy
 

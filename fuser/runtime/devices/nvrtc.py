@@ -8,11 +8,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from fuser.errors import DeviceError
+from fuser.errors import DeviceError, how_to_install
 from fuser.runtime import disk
-
-# By path, because the name `fuser` on PyPI belongs to another project.
-INSTALL_CUDA_EXTRA = 'install the cuda extra (`pip install ".[cuda]"` in a checkout of fuser)'
+from fuser.runtime.locks import undisturbed
 
 _OPTIONS = (
     "--std=c++17",
@@ -48,6 +46,7 @@ def cached_image(source: str, architecture: str) -> bytes:
     return disk.kernel(key, lambda: compile_cubin(source, architecture).image)
 
 
+@undisturbed()
 def compile_cubin(source: str, architecture: str) -> Cubin:
     """Compile a file that includes no headers, for an architecture such as "sm_90"."""
     nvrtc = _bindings()
@@ -84,7 +83,9 @@ def _bindings() -> Any:
         nvrtc = importlib.import_module("cuda.bindings.nvrtc")
         nvrtc.nvrtcVersion()  # the first call finds and loads the library
     except (ImportError, RuntimeError) as error:
-        raise DeviceError(f"compiling CUDA needs NVRTC, which did not load ({error}); {INSTALL_CUDA_EXTRA}") from error
+        raise DeviceError(
+            f"compiling CUDA needs NVRTC, which did not load ({error}); {how_to_install('cuda')}"
+        ) from error
     return nvrtc
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,10 @@ from llvmlite import binding
 
 from fuser.errors import DeviceError
 from fuser.runtime.locks import COMPILING
+
+# The collector may drop a library in any thread at any time. Closing it there could leave llvmlite's lock held in the
+# child of a fork, or after a Ctrl-C, so the next library that is loaded does it.
+_dropped_engines: list[Any] = []
 
 
 def cache_key(source: str) -> tuple[object, ...]:
@@ -37,6 +42,8 @@ class Library:
         """`imports` are the functions of Python's C API that it calls."""
         with COMPILING:
             _check_executable_memory()
+            while _dropped_engines:
+                _dropped_engines.pop().close()
             for name in imports:
                 binding.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
             # An engine must be made with a module; taking it out again spares compiling it.
@@ -45,6 +52,7 @@ class Library:
                 self._engine.remove_module(empty)
             self._engine.add_object_file(binding.ObjectFileRef.from_data(image))
             self._engine.finalize_object()
+            weakref.finalize(self, _dropped_engines.append, self._engine).atexit = False
 
     def address(self, name: str) -> int:
         with COMPILING:
