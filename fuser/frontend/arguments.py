@@ -45,7 +45,10 @@ def rebuilt(like: Any, entries: Sequence[Any]) -> Any:
 
 
 def key_of(value: Any, inputs: list[Any], sizes: Callable[[Any], Hashable] = tuple) -> Any:
-    """All that a trace may depend on without a guard, but for what `sizes` drops. Adds the value's `inputs`."""
+    """What a trace may rely on of an argument without a guard. Its arrays and numbers are appended to `inputs`.
+
+    `sizes` gives the part of an array's shape that goes into the key.
+    """
     kind = type(value)
     if kind is float or _is_scalar(value):
         inputs.append(value)

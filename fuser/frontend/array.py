@@ -18,8 +18,8 @@ from fuser.ir.tensor import TensorView
 
 # The methods that are NumPy's function of the same name.
 _METHODS = (
-    "all any argmax argmin astype clip conj conjugate copy max mean min prod ravel repeat round squeeze std sum "
-    "swapaxes take var"
+    "all any argmax argmin astype clip conj conjugate copy cumprod cumsum dot max mean min prod ravel repeat round "
+    "squeeze std sum swapaxes take var"
 )
 
 
@@ -37,14 +37,17 @@ class View:
 
 
 class Traced(Proxy):
-    """A write gives the array a new tensor. `owner` describes memory from outside, which is never written."""
+    """An array. A write gives it a new tensor, and is passed on to the array that it is a slice of.
+
+    `owner` is set for memory from outside the function, which is never written, and describes it for the error.
+    """
 
     stands_for_array = True
 
     def __init__(self, trace: Trace, tensor: TensorView, owner: str | None = None) -> None:
         self._trace, self._tensor, self._owner = trace, tensor, owner
         self.viewed: View | None = None
-        self._lost_at: str | None = None
+        self._lost_at: str | None = None  # the line of a write through a view, after which the contents are unknown
 
     @property
     def tensor(self) -> TensorView:
@@ -184,8 +187,8 @@ class Traced(Proxy):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         self._refuse(
             "a concrete array",
-            "use .astype for a cast, np.stack for a list, np.take(table, x) for a table that is not an argument, "
-            "np.zeros_like for an array to assign to, and call other libraries outside the jitted function",
+            "write x.astype(np.uint8) for np.uint8(x), np.take(table, x, axis=0) for table[x], np.stack([x, y]) for a "
+            "list, and np.zeros_like(x) for an array to assign to; or call the library outside the jitted function",
         )
 
     def _refuse(self, use: str, cure: str) -> NoReturn:

@@ -34,14 +34,17 @@ def _shape(array: Any) -> Any:
 
 
 class Tape:
-    """Numbered slots, each with its value in the call being traced and the way to find it in another."""
+    """Numbered slots, each with its value in the call being traced and the way to find it in another.
+
+    A slot holds a constant, a size, a number argument, or the result of a step on earlier slots.
+    """
 
     def __init__(self) -> None:
         self.slots: list[Any] = []
         self.axes: dict[Symbol, tuple[int, int]] = {}  # the argument and the axis of each size
-        self.known: dict[Symbol, int] = {}
-        self.arguments: dict[int, int] = {}
-        self.sizes: dict[Expr, int] = {}
+        self.known: dict[Symbol, int] = {}  # the value of each size in this call
+        self.arguments: dict[int, int] = {}  # for each slot of a number argument, its place among the inputs
+        self.sizes: dict[Expr, int] = {}  # the slot of each expression in sizes
         self.per_call: set[int] = set()  # the slots that depend on a number argument, not on shapes alone
         self._constants: dict[tuple[type, Any], int] = {}
         self._varying: set[int] = set()
@@ -81,10 +84,12 @@ class Tape:
         return self.slots[self.compute(function, *operands, line=user_line())]
 
     def pin(self, slot: int) -> Any:
+        """The slot's value. The trace will serve only calls in which it is exactly that."""
         self.guard(exactly, slot)
         return self.slots[slot]
 
     def is_fixed(self, slot: int) -> bool:
+        """Whether it is a constant, or has been pinned."""
         return slot not in self._varying or (exactly, (slot,), False) in self._steps
 
     def finish(self, returned: Iterable[int]) -> Guards:

@@ -15,8 +15,9 @@ from fuser.errors import DefinitionError
 from fuser.frontend.arguments import key_of
 from fuser.frontend.array import Traced
 from fuser.frontend.library.operations import as_array
+from fuser.frontend.nesting import mapped
 from fuser.frontend.recording import Recording, record
-from fuser.frontend.trace import ACTIVE, mapped
+from fuser.frontend.trace import ACTIVE
 from fuser.ir.fusion import Fusion
 from fuser.runtime import keys
 from fuser.runtime.arrays import is_array
@@ -28,12 +29,17 @@ from fuser.runtime.signature import BoundFusion
 MOST_TRACES = 256
 MOST_OWNERS = 1024
 
-_tracing, _quick_key = ACTIVE.get, keys.key_of
+_tracing, _warm_key = ACTIVE.get, keys.key_of  # saves two look-ups in a warm call
 _unpickled: weakref.WeakValueDictionary[str, Jitted] = weakref.WeakValueDictionary()
 
 
 class Jitted:
-    """A function that runs as fused kernels."""
+    """A function that runs as fused kernels.
+
+    A call looks in three places, each slower than the last: `_warm` has a function that only launches, by the
+    arguments' types, shapes and strides; `_by_shapes` has the recordings whose guards on shapes have passed; and
+    `_recordings` has them all.
+    """
 
     def __init__(self, function: Callable[..., Any], device: str | None) -> None:
         functools.update_wrapper(self, function, updated=() if isinstance(function, Jitted) else ("__dict__",))
@@ -53,9 +59,9 @@ class Jitted:
             return self._bound()(*args, **kwargs)
         if kwargs:
             values = (*args, *kwargs.values())
-            key = (*_quick_key(values), *kwargs)
+            key = (*_warm_key(values), *kwargs)
         else:
-            values, key = args, _quick_key(args)
+            values, key = args, _warm_key(args)
         function = self._warm.get(key)
         return self._call(args, kwargs, key) if function is None else function(*values)
 
@@ -96,6 +102,7 @@ class Jitted:
         return vars(self)["_renamed"]  # type: ignore[no-any-return]
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any], key: keys.Key | None) -> Any:
+        """The slow path. With a key that tells all about the arguments, it leaves a function in `_warm`."""
         recording, start, slots, inputs = self._find(args, kwargs)
         if not recording.fusion.outputs:
             return recording.result((), slots)
@@ -112,6 +119,7 @@ class Jitted:
     def _guarded(
         self, recording: Recording, start: list[Any], run: Callable[..., Any], names: tuple[str, ...]
     ) -> Callable[..., Any]:
+        """A warm function that still checks the guards on numbers, and builds the result's containers."""
         for_numbers, result = recording.guards.for_numbers, recording.result
 
         def function(*inputs: Any) -> Any:
@@ -126,7 +134,7 @@ class Jitted:
         return self._function if self._owner is None else types.MethodType(self._function, self._owner())
 
     def _on(self, owner: object) -> Jitted:
-        """A twin with the traces for one owner. They go when the owner does, if it can be watched."""
+        """A twin that holds the traces of a method for one object. It goes with the object, given a weak reference."""
         if (twin := self._methods.get(place := id(owner))) is None:
             twin, methods = Jitted(self._function, self._device), self._methods
             try:
@@ -139,7 +147,7 @@ class Jitted:
         return twin
 
     def _find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Recording, list[Any], list[Any], list[Any]]:
-        """The recording for a call, the slots of its guards before and with the numbers, and its fusion's inputs."""
+        """The recording for a call, its slots as the shapes fill them, all its slots, and its fusion's inputs."""
         inputs: list[Any] = []
         values = (*args, *kwargs.values())
         key = (*kwargs, *[key_of(value, inputs) for value in values])
@@ -203,7 +211,10 @@ def jit(function: Callable[..., Any] | None = None, /, *, device: str | None = N
     """Trace a function of NumPy or CuPy arrays into a Fusion, and run that in its place.
 
     Sizes and Python numbers are run-time values unless the code needs them as constants. Globals and closures are
-    read when the function is traced.
+    read when the function is traced. What cannot be traced raises `DefinitionError`; docs/jit.md lists what can.
+
+    `device` is "cuda", "cpu" or "emulator", and by default where the arrays live. The result is called like the
+    function, and its `.fusion(*args)` gives the traced `Fusion`, to explain or to schedule by hand.
     """
     check_name(device)
     if function is None:
@@ -214,4 +225,5 @@ def jit(function: Callable[..., Any] | None = None, /, *, device: str | None = N
 
 
 def _ones(shape: tuple[int, ...]) -> Hashable:
+    """The part of a shape that no recording can be symbolic in: which axes broadcast."""
     return tuple(size == 1 for size in shape)

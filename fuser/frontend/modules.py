@@ -1,29 +1,33 @@
-"""The functions of NumPy and CuPy that no protocol dispatches, such as `np.asarray` and `cupy.concatenate`.
+"""Trace the functions of NumPy and CuPy that no protocol dispatches, such as `np.asarray` and `cupy.concatenate`.
 
-While a function is traced, those modules have a class that hands out wrappers, to the tracing thread alone. Their
+While any thread traces, those modules have a class that hands out wrappers, to the tracing thread alone. Their
 contents never change, every other thread gets their own functions, and a wrapper acts only on a proxy.
 """
 
 from __future__ import annotations
 
 import functools
+import importlib
+import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
-from fuser.frontend.proxy import FUNCTIONS, Proxy, call, contents, dispatch
+from fuser.frontend.nesting import leaves
+from fuser.frontend.proxy import Proxy, call, dispatch
 from fuser.frontend.trace import ACTIVE
 from fuser.runtime.locks import ProcessLock
 
+FILLED = ("zeros", "ones", "empty", "full")
+CONVERSIONS = ("array", "asarray", "asanyarray", "ascontiguousarray")
 _MODULES = ("numpy", "cupy", "cupy.linalg")
-_FILLED = ("zeros", "ones", "empty", "full")
-_CONVERSIONS = ("array", "asarray", "asanyarray", "ascontiguousarray")
-_IN_NUMPY = frozenset((*_FILLED, *_CONVERSIONS, "take", "isscalar"))
+_IN_NUMPY = frozenset((*FILLED, *CONVERSIONS, "take", "isscalar"))
 
 _lock = ProcessLock()
-_traces = 0
+_threads: dict[object, int] = {}  # the thread of each `intercepting` block that is open
 
 
 class _Intercepted(ModuleType):
@@ -35,55 +39,64 @@ class _Intercepted(ModuleType):
         # Classes must stay themselves, and ufuncs, which have `nin`, dispatch on their own.
         is_function = callable(found) and not (isinstance(found, type) or hasattr(found, "nin") or name[0] == "_")
         wanted = name in _IN_NUMPY if home == "numpy" else is_function and name != "get_array_module"
-        return _wrapper(f"{inner}.{name}" if inner else name, found) if wanted else found
+        if not wanted or _is_import(sys._getframe(1)):
+            return found
+        return _wrapper(f"{inner}.{name}" if inner else name, found)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """cloudpickle knows a module by its exact type, and another thread may be sending a function that uses it."""
+        return importlib.import_module, (self.__name__,)
 
 
 @contextmanager
 def intercepting() -> Iterator[None]:
-    global _traces
-    with _lock():
-        _traces += 1
-        _change_class(ModuleType, _Intercepted)
+    """Every change is inside the `try`, so that an interrupt at any point of the way in is undone."""
+    block = object()
     try:
+        with _lock():
+            _threads[block] = threading.get_ident()
+            _set_classes()
         yield
     finally:
         with _lock():
-            _traces -= 1
-            if not _traces:
-                _change_class(_Intercepted, ModuleType)
+            _threads.pop(block, None)
+            _set_classes()
 
 
-def _change_class(old: type, new: type) -> None:
+def _set_classes() -> None:
+    old, new = (ModuleType, _Intercepted) if _threads else (_Intercepted, ModuleType)
     for module in map(sys.modules.get, _MODULES):
         if type(module) is old:
             module.__class__ = new
+
+
+def _forget_other_threads() -> None:
+    """They do not come along in a fork, so their blocks would never end."""
+    for block, thread in list(_threads.items()):
+        if thread != threading.get_ident():
+            del _threads[block]
+    _set_classes()
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)
+
+
+def _is_import(frame: FrameType) -> bool:
+    """A module that is first imported by traced code would keep a wrapper for good, after `from numpy import zeros`."""
+    is_body = frame.f_code.co_name == "<module>" and frame.f_locals is frame.f_globals
+    return is_body and frame.f_globals.get("__spec__") is not None
 
 
 @functools.cache
 def _wrapper(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        proxies = [value for value in contents((args, kwargs)) if isinstance(value, Proxy)]
+        proxies = [value for value in leaves((args, kwargs)) if isinstance(value, Proxy)]
         if not proxies:
             return original(*args, **kwargs)
         # An array of a traced shape is traced, so that it can be assigned to and needs no memory.
-        if name in _FILLED or name == "isscalar" or (name in _CONVERSIONS and any(one.varies for one in proxies)):
+        if name in FILLED or name == "isscalar" or (name in CONVERSIONS and any(one.varies for one in proxies)):
             return call(name, *args, **kwargs)
         return dispatch(name, original, args, kwargs)
 
     return wrapper
-
-
-class _Namespace(ModuleType):
-    """The array API standard: NumPy's own namespace, except that the arrays that it creates are traced."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name in (*_FILLED, *_CONVERSIONS, "take", "arange", "finfo", "iinfo"):
-            return FUNCTIONS[name]
-        if name in ("__path__", "__file__"):
-            raise AttributeError(name)
-        return getattr(sys.modules["numpy"], name)
-
-
-_NAMESPACE = _Namespace("fuser.array_api")
-FUNCTIONS["array_namespace"] = lambda: _NAMESPACE

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fuser.errors import DefinitionError
-from fuser.frontend.proxy import Proxy, call, constant
+from fuser.frontend.proxy import Proxy, call, pinned
 from fuser.frontend.trace import Trace
 from fuser.ir.dtypes import is_bfloat16
 from fuser.ir.elementwise import apply
@@ -58,7 +58,11 @@ def is_int64(value: Any) -> bool:
 
 
 class Number(Proxy):
-    """A slot of the tape. It is an expression in sizes, or else a scalar of the fusion, or else a constant."""
+    """A Python or NumPy number, whose value is in a slot of the tape.
+
+    `form` is the same number in the fusion: an expression in sizes, a scalar, or None for a constant. `recipe` is the
+    function and the operands that made a scalar, so that it can still become an expression where a size is needed.
+    """
 
     def __init__(
         self,
@@ -140,6 +144,7 @@ class Number(Proxy):
         return other // self, other % self
 
     def _beside(self, value: Any) -> Number:
+        """The other operand as a Number of this trace."""
         if isinstance(value, Number):
             value.check_active()
             return value
@@ -149,6 +154,7 @@ class Number(Proxy):
         return self.trace.tape.guard(function, *(self._beside(value).slot for value in values))
 
     def _compute(self, function: Callable[..., Any], ufunc: str, values: Sequence[Any]) -> Any:
+        """An expression in sizes if it can be one, else a scalar of the fusion, else a guarded constant."""
         trace, operands = self.trace, [self._beside(value) for value in values]
         slot = trace.tape.compute(function, *(operand.slot for operand in operands))
         value, forms = trace.tape.slots[slot], [operand._form for operand in operands]
@@ -164,7 +170,7 @@ class Number(Proxy):
             if tensor is not None and tensor.dtype == np.dtype(type(value)):
                 tensor.weak = type(value) in (int, float)
                 return Number(trace, slot, tensor, (function, operands))
-        return function(*constant(operands))
+        return function(*pinned(operands))
 
 
 def _is_real(value: Any) -> bool:
@@ -172,6 +178,7 @@ def _is_real(value: Any) -> bool:
 
 
 def _keeps_sizes(function: Callable[..., Any], operands: Sequence[Any]) -> bool:
+    """Whether expressions in sizes have this operation."""
     on_ints = function in _ON_SIZES and all(type(operand.example) is int for operand in operands)
     return on_ints and (function not in _DIVISIONS or operands[1] > 0)
 
@@ -189,13 +196,13 @@ def _operator(name: str, ufunc: str, reflected: bool = False) -> Callable[..., A
             return getattr(np, ufunc)(*operands)
         if name in COMPARISONS and not isinstance(others[0], numbers.Number):
             return NotImplemented
-        return function(*constant(operands))
+        return function(*pinned(operands))
 
     return method
 
 
 def _outcome(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A conversion that many values share the result of, so that only the result needs a guard."""
+    """A conversion, such as `bool`, that gives many values one result. Only the result needs a guard."""
     return lambda self: self._guarded(function, self)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fuser.errors import DefinitionError
-from fuser.frontend.trace import ACTIVE, Trace, mapped
+from fuser.frontend.nesting import leaves, mapped
+from fuser.frontend.trace import ACTIVE, Trace
 from fuser.runtime.arrays import is_array
 
 # By NumPy's names, such as "sum", "add.reduce" and "linalg.norm". The modules of `library` fill it.
@@ -18,7 +18,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 _OUTSIDE = "call it outside the jitted function, and pass the result in"
 _CURES = {
-    f"{_OUTSIDE}; for a short axis, multiply with broadcasting and sum": "matmul dot vdot inner einsum tensordot",
+    f"{_OUTSIDE}, or use np.einsum if it is no product of two matrices": "tensordot",
+    f"{_OUTSIDE}, or use fuser.ops.cumulative_sum or cumulative_prod, at about 32 operations an element": (
+        "cumsum cumprod cumulative_sum cumulative_prod add.accumulate multiply.accumulate"
+    ),
+    "its shape depends on the data, so count as in (x[:, None] == np.arange(bins)).sum(axis=0)": "bincount",
     "its shape depends on the data, so keep the shape and select with np.where(mask, x, fill)": (
         "nonzero flatnonzero argwhere unique extract compress"
     ),
@@ -30,7 +34,7 @@ class Proxy:
     """Stands for a value while its function is traced. `isinstance` takes it for that value; `type` does not."""
 
     stands_for_array = False
-    varies = False  # whether it comes from a number argument, which is not needed as a constant so far
+    varies = False  # whether it depends on a number argument that has not been pinned
     _trace: Trace
 
     @property
@@ -46,7 +50,7 @@ class Proxy:
             )
 
     def pin(self) -> Any:
-        """The value as a constant, for which the function is traced."""
+        """The value as a constant. The function is traced again when it changes."""
         raise NotImplementedError
 
     def __fuser_operation__(self, operation: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -73,7 +77,8 @@ class Proxy:
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    for value in contents(args):
+    """Trace the function that NumPy knows by this name."""
+    for value in leaves(args):
         if isinstance(value, Proxy):
             value.check_active()
     if name not in FUNCTIONS:
@@ -84,27 +89,19 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 def dispatch(name: str, original: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Trace a call that has a proxy among its arguments, unless it can run now with sizes and numbers as constants."""
-    values = contents((args, kwargs))
+    values = leaves((args, kwargs))
     proxies = [value for value in values if isinstance(value, Proxy)]
     if any(proxy.stands_for_array for proxy in proxies):
         return call(name, *args, **kwargs)
     worth_tracing = any(proxy.varies for proxy in proxies) and any(map(is_array, values))
     if worth_tracing and name in FUNCTIONS and "out" not in kwargs:
         return call(name, *args, **kwargs)
-    return original(*constant(args), **constant(kwargs))
+    return original(*pinned(args), **pinned(kwargs))
 
 
-def contents(value: Any) -> list[Any]:
-    found: list[Any] = []
-    mapped(found.append, value)
-    return found
-
-
-def _pinned(value: Any) -> Any:
-    return value.pin() if isinstance(value, Proxy) else value
-
-
-constant: Callable[[Any], Any] = functools.partial(mapped, _pinned)
+def pinned(value: Any) -> Any:
+    """The value with a constant for each proxy in it. The function is traced again when one of those changes."""
+    return mapped(lambda leaf: leaf.pin() if isinstance(leaf, Proxy) else leaf, value)
 
 
 def _kernel_name(kernel: Any) -> str:

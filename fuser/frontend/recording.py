@@ -17,8 +17,9 @@ from fuser.frontend.array import Traced
 from fuser.frontend.guards import Guards
 from fuser.frontend.library.operations import as_array
 from fuser.frontend.modules import intercepting
+from fuser.frontend.nesting import leaves
 from fuser.frontend.number import Number
-from fuser.frontend.proxy import Proxy, contents
+from fuser.frontend.proxy import Proxy
 from fuser.frontend.trace import Trace
 from fuser.ir.tensor import TensorView
 from fuser.runtime.arrays import is_array
@@ -80,6 +81,7 @@ def _names(function: Callable[..., Any]) -> Iterator[str]:
 
 
 def _builder(value: Any, outputs: list[TensorView], returned: list[int]) -> Builder:
+    """How to make the value again. Its arrays are appended to `outputs`, and its numbers' slots to `returned`."""
     if isinstance(value, Number):
         value.check_active()
         returned.append(slot := value.slot)
@@ -104,7 +106,7 @@ def _explain_cupy(error: Exception) -> None:
     """A function of CuPy's that was imported by name fails in its own words on a traced array."""
     for frame, _ in traceback.walk_tb(None if isinstance(error, FuserError) else error.__traceback__):
         inside = frame.f_globals.get("__name__", "").partition(".")[0] in ("cupy", "cupyx")
-        if inside and any(isinstance(value, Proxy) for value in contents(dict(frame.f_locals))):
+        if inside and any(isinstance(value, Proxy) for value in leaves(dict(frame.f_locals))):
             name = frame.f_code.co_name
             raise DefinitionError(
                 f"jit cannot trace this call of CuPy's {name}; write it as cupy.{name}(...) or numpy.{name}(...), "

@@ -11,12 +11,14 @@ import numpy as np
 
 from fuser.errors import DefinitionError, InputError
 from fuser.frontend.guards import Tape
+from fuser.frontend.nesting import mapped
 from fuser.ir.domain import Domain, axis_of
 from fuser.ir.dtypes import INT64, as_dtype, extremes
 from fuser.ir.indexing import Window, windowed
 from fuser.ir.integers import Expr, Index, Symbol, Values
 from fuser.ir.operations import Constant, Elementwise, Iota, operands
 from fuser.ir.tensor import TensorView
+from fuser.ops.reductions import coordinate_in
 from fuser.runtime.arrays import describe, to_host
 from fuser.runtime.homes import CuPyHome, Description
 from fuser.runtime.signature import BoundFusion
@@ -31,18 +33,6 @@ def current() -> Trace:
     return trace
 
 
-def mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    """`change` applied to all that plain tuples, lists, dicts and slices hold."""
-    kind = type(value)
-    if kind is tuple or kind is list:
-        return kind([mapped(change, entry) for entry in value])
-    if kind is dict:
-        return {name: mapped(change, entry) for name, entry in value.items()}
-    if kind is slice:
-        return slice(*mapped(change, (value.start, value.stop, value.step)))
-    return change(value)
-
-
 def _within(value: int, lowest: int, highest: int) -> bool:
     return lowest <= value <= highest
 
@@ -54,6 +44,8 @@ def _describe(array: Any, role: str) -> Description:
 
 
 class Trace:
+    """`fusion` gets the math on arrays. `tape` gets what Python computes from sizes and numbers, and the guards."""
+
     def __init__(self, name: str) -> None:
         self.name, self.fusion, self.tape = name, BoundFusion(), Tape()
         self.array_type: type = np.ndarray
@@ -62,11 +54,12 @@ class Trace:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        token = ACTIVE.set(self)
+        before = ACTIVE.get()
         try:
+            ACTIVE.set(self)
             yield
         finally:
-            ACTIVE.reset(token)
+            ACTIVE.set(before)
 
     def array_input(self, name: str, array: Any) -> TensorView:
         """Every axis gets a size of its own, so that none is taken to agree with another by chance."""
@@ -109,13 +102,15 @@ class Trace:
         self.slot_of[tensor] = self.tape.size(size)
         return tensor
 
-    def iota(self, value: Index, shape: Sequence[Index]) -> TensorView:
-        return self._settled(self.fusion.define(Iota(value), Domain.of(map(axis_of, shape)), INT64))
+    def positions(self, size: Index, axis: int = 0, rank: int = 1) -> TensorView:
+        """0, 1, 2, ... along one axis, and broadcast along the others."""
+        domain = Domain.of(axis_of(size if other == axis else 1) for other in range(rank))
+        return self._settled(self.fusion.define(Iota(coordinate_in(axis, size)), domain, INT64))
 
     def define(self, operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Apply an operation on tensors, for all sizes like these if it allows that, or else for these alone.
+        """Apply an operation to tensors with their symbolic sizes. If that fails, fix the sizes and try again.
 
-        So what only static sizes can express works, and a refusal shows the shapes of the actual call.
+        So an operation that needs static sizes works, and a refusal shows the shapes of the actual call.
         """
         tensors, required = len(self.fusion.tensors), len(self.fusion.sizes.requirements)
         misfits: dict[TensorView, int] = {}
@@ -166,6 +161,7 @@ class Trace:
         return self._static(tensor, ones)
 
     def _static(self, tensor: TensorView, axes: Sequence[int]) -> TensorView:
+        """The tensor with this call's sizes along these axes, which every later call must then have too."""
         windows = {}
         for axis in axes:
             if isinstance(size := tensor.shape[axis], Expr):
@@ -179,5 +175,6 @@ class Trace:
         return result
 
     def _unused(self, name: str) -> str:
+        """The name, with a number after it if an input has it already."""
         candidates = (f"{name}{count or ''}" for count in range(len(self.fusion.inputs) + 1))
         return next(candidate for candidate in candidates if candidate not in self.fusion.inputs)

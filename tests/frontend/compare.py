@@ -16,7 +16,7 @@ def assert_same(got, want, label="", tolerance=2e-5):
             assert_same(one, other, f"{label} [{place}]", tolerance)
     elif isinstance(want, np.ndarray | np.generic):
         assert (got.shape, got.dtype) == (want.shape, want.dtype), label
-        if want.dtype.kind == "f":
+        if want.dtype.kind in "fc":
             np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, err_msg=label)
         else:
             np.testing.assert_array_equal(got, want, err_msg=label)

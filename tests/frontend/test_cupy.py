@@ -1,5 +1,6 @@
 """CuPy's functions, on a stand-in that dispatches as CuPy 14 does: in its ufuncs and reductions, and nowhere else."""
 
+import math
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -58,6 +59,26 @@ def test_a_reduction_kernel_dispatches(cp):
         return x.__cupy_override_reduction_kernel__(Ufunc("cupy_nansum", 1), 1, None, None, True)
 
     assert_same(fuser.jit(function, device="emulator")(X), X.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize(("dtype", "reach"), [("float32", 9), ("float64", 26)])
+def test_special_functions_keep_their_digits_in_the_tails(device, dtype, reach):
+    exact = {
+        "erf": math.erf,
+        "erfc": math.erfc,
+        "ndtr": lambda x: math.erfc(-x / math.sqrt(2)) / 2,
+        "expit": lambda x: 1 / (1 + math.exp(-x)),
+        "log_expit": lambda x: -np.logaddexp(0, -x),
+    }
+    x = np.append(np.linspace(-reach, reach, 1001), [-np.inf, np.inf, np.nan]).astype(dtype)
+    fused = fuser.jit(lambda x: {name: Ufunc(f"cupyx_scipy_special_{name}", 1)(x) for name in exact}, device=device)
+    for name, got in fused(x).items():
+        with np.errstate(invalid="ignore"):
+            want = np.array([exact[name](value) for value in x.tolist()])
+        assert got.dtype == dtype
+        np.testing.assert_array_equal(got[-3:], want[-3:], name)
+        epsilons = 8 + 2 * x[:-3] ** 2 * (name in ("erfc", "ndtr"))
+        assert (abs(got[:-3] - want[:-3]) <= epsilons * np.finfo(dtype).eps * abs(want[:-3])).all(), name
 
 
 def test_other_threads_and_later_code_see_the_modules_own_functions(cp):

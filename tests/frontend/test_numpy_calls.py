@@ -19,6 +19,7 @@ ARGUMENTS = {
     "n": 3,
 }
 TABLE = np.linspace(0, 1, 6, dtype=np.float32)
+GLOBALS = {"np": np, "math": math, "windows": np.lib.stride_tricks.sliding_window_view, "TABLE": TABLE}
 
 CALLS = {
     "operators": """
@@ -50,6 +51,16 @@ CALLS = {
         np.linalg.norm(x); np.linalg.norm(x, 1, 0); np.linalg.norm(k, np.inf, axis=1, keepdims=True); np.vecdot(x, v)
         np.linalg.vector_norm(v, ord=3); np.nansum(g, 1); np.nanmax(g, axis=0); np.nanmean(g, 0); np.nanstd(g[:, :2])
     """,
+    "products": """
+        x @ v; i @ x; v @ v; c @ i; x.dot(v); np.dot(c[0, :, 0], c); np.dot(k, 2); np.inner(v, x); np.vdot(x * 1j, k)
+        (k > 0) @ (v > 0); np.cross(x[:, :3], [0, 0, 1]); np.linalg.cross(c, c[::-1], axis=1); np.einsum("ji", x)
+        np.einsum("ij,ij->i", x, x[:1]); np.einsum("...j,...j", c, c); np.einsum("i,j->ji", i, v)
+        np.einsum("i...,i", x, i); np.einsum("ij,ij,j->i", k.astype("int8"), k.astype("int8"), v.astype(float))
+    """,
+    "stencils": """
+        np.diff(x); np.diff(k, 2, axis=0); np.diff(v, prepend=0); np.gradient(x, 2, s); np.gradient(k, s, axis=1)
+        np.gradient(c, axis=0); windows(x, (2, 3)); windows(x, n, axis=1).mean(-1); windows(v, 6); windows(v, 1)
+    """,
     "shapes": """
         x.T; c.mT; c.transpose(1, 0, 2); c.transpose(); c.swapaxes(0, -1); np.moveaxis(c, 0, 2); x.reshape(n, -1)
         x.reshape((2, -1), order="F"); c.reshape(c.shape[0], -1); c.ravel(); x.T.flatten(); x[:1, None].squeeze()
@@ -61,7 +72,7 @@ CALLS = {
         np.concatenate([x, k], axis=1); np.concatenate((v, TABLE, [1])); np.stack([v, -v], -1); np.hstack([v, s])
         np.vstack([x, v]); np.column_stack([v, v]); np.dstack([x, x]); np.append(v, 0); np.array([v, v])
         np.split(x, 2, axis=1); np.split(v, [1, 4]); np.array_split(v, 4); [*c]; np.pad(x, 1); np.pad(v, (2, 0), "edge")
-        np.pad(x, ((1, 0), (2, 1)), constant_values=(5, 7)); np.diff(x); np.diff(k, 2, axis=0); np.diff(v, prepend=0)
+        np.pad(x, ((1, 0), (2, 1)), constant_values=(5, 7))
     """,
     "indexing": """
         x[1]; x[-1, 2]; x[::-1, 1::2]; x[..., None]; x[:n]; x[:, x.shape[1] // 2 :]; x[7:8]; x[1:2] + x; v[5:] * x
@@ -83,7 +94,7 @@ def test_calls_give_numpys_shape_dtype_and_values(device, group):
     calls = [call.strip() for line in CALLS[group].strip().splitlines() for call in line.split(";")]
 
     def function(*values):
-        names = {"np": np, "math": math, "TABLE": TABLE, **dict(zip(ARGUMENTS, values, strict=True))}
+        names = GLOBALS | dict(zip(ARGUMENTS, values, strict=True))
         return {call: eval(call, names) for call in calls}
 
     traces(function, device, tuple(ARGUMENTS.values()))

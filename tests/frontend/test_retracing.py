@@ -47,6 +47,13 @@ def test_a_size_used_as_a_constant_is_guarded(device, function, expected):
     assert traces(function, device, *SIZES) == expected
 
 
+def test_stencils_and_products_stay_symbolic(device):
+    def function(x):
+        return np.lib.stride_tricks.sliding_window_view(x, (2, 3)).max((2, 3)), np.gradient(x, axis=1), x @ x[0]
+
+    assert traces(function, device, *SIZES) == 1
+
+
 def test_numbers_are_run_time_values(device):
     def function(x, rate, step):
         return x * rate / (1 - 0.9**step) + np.sqrt(rate).astype(x.dtype) * x**step, step + 1

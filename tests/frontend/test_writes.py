@@ -63,3 +63,12 @@ def test_masks_and_indices_can_be_assigned_one_value(device):
         return clipped, rows, columns, gradient
 
     traces(function, device, (normal(4, 6), np.array([5, 0, -1, 2])), (normal(1, 3), np.array([1])))
+
+
+def test_the_diagonal_can_be_filled(device):
+    def function(x, value):
+        y = x * 2
+        np.fill_diagonal(y, value)
+        return y
+
+    assert traces(function, device, (normal(4, 6), np.inf), (normal(5, 3), 0.0)) == 1

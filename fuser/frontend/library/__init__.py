@@ -1,5 +1,25 @@
 """NumPy's functions on traced arrays. Importing a module here enters its functions in `proxy.FUNCTIONS`."""
 
-from fuser.frontend.library import creation, elementwise, indexing, reductions, shapes
+from fuser.frontend.library import (
+    assignment,
+    creation,
+    elementwise,
+    indexing,
+    namespace,
+    products,
+    reductions,
+    shapes,
+    stencils,
+)
 
-__all__ = ["creation", "elementwise", "indexing", "reductions", "shapes"]
+__all__ = [
+    "assignment",
+    "creation",
+    "elementwise",
+    "indexing",
+    "namespace",
+    "products",
+    "reductions",
+    "shapes",
+    "stencils",
+]

@@ -10,41 +10,15 @@ from typing import Any
 import numpy as np
 
 from fuser.errors import DefinitionError
-from fuser.frontend.library.operations import (
-    Array,
-    Out,
-    Static,
-    Value,
-    as_array,
-    as_value,
-    define,
-    implements,
-    is_number,
-    ops,
-    store,
-)
-from fuser.frontend.number import PRIMITIVE_OF, Number
-from fuser.frontend.proxy import FUNCTIONS
-from fuser.ir.dtypes import FLOAT64, as_dtype, float_limits, floating, is_half, is_inexact, result_type
+from fuser.frontend import formulas
+from fuser.frontend.library.entries import Array, Out, Static, Value, implements
+from fuser.frontend.library.operations import as_array, as_float, as_value, define, is_number, ops, promotable, store
+from fuser.frontend.library.special import SPECIAL
+from fuser.frontend.number import PRIMITIVE_OF
+from fuser.frontend.proxy import FUNCTIONS, call
+from fuser.ir.dtypes import FLOAT64, as_dtype, float_limits, is_half, is_inexact, result_type
 from fuser.ir.elementwise import apply
-
-
-def promotable(value: Any) -> Any:
-    """What `np.result_type` needs to know of a value."""
-    if isinstance(value, Number):
-        return type(value.example)(0)
-    return value.dtype if isinstance(value, np.ndarray) or hasattr(value, "tensor") else value
-
-
-def as_float(x: Any) -> Any:
-    x = as_array(x)
-    return x.astype(floating(x.dtype), copy=False)
-
-
-def _special(x: Any) -> Any:
-    """SciPy computes in float64 for all integers."""
-    x = as_array(x)
-    return x if is_inexact(x.dtype) else x.astype(FLOAT64)
+from fuser.runtime.arrays import is_array
 
 
 def _cbrt(x: Any) -> Any:
@@ -54,21 +28,14 @@ def _cbrt(x: Any) -> Any:
     return ops.where(ops.isfinite(x) & (x != 0), root - (root - x / (root * root)) / 3, x)
 
 
-def _fmod(a: Any, b: Any) -> Any:
-    rest = ops.remainder(a, b)
-    if is_inexact(rest.dtype):
-        a, b = (as_array(value).astype(rest.dtype, copy=False) for value in (a, b))
-        return ops.copysign(abs(a) % abs(b), a)
-    return ops.where((rest != 0) & (ops.less(a, 0) != ops.less(b, 0)), rest - b, rest)
-
-
 def _heaviside(x: Any, at_zero: Any) -> Any:
     step = as_float(ops.where(ops.equal(x, 0), at_zero, x))
     return ops.where(ops.equal(x, 0), step, ops.maximum(ops.sign(step), 0))
 
 
-def _skipping_nan(extreme: Callable[..., Any], a: Any, b: Any) -> Any:
-    return ops.where(ops.isnan(a), b, ops.where(ops.isnan(b), a, extreme(a, b)))
+def _in_one_dtype(formula: Callable[..., Any], a: Any, b: Any) -> Any:
+    dtype = result_type(promotable(a), promotable(b))
+    return define(formula, call("asarray", a, dtype), call("asarray", b, dtype))
 
 
 _UFUNCS: dict[str, Callable[..., Any]] = {name: getattr(ops, primitive) for name, primitive in PRIMITIVE_OF.items()} | {
@@ -77,20 +44,18 @@ _UFUNCS: dict[str, Callable[..., Any]] = {name: getattr(ops, primitive) for name
     "conjugate": ops.conj,
     "deg2rad": lambda x: as_float(x) * (math.pi / 180),
     "degrees": lambda x: as_float(x) * (180 / math.pi),
-    "erf": lambda x: ops.erf(_special(x)),
     "exp2": lambda x: 2 ** as_float(x),
-    "expit": lambda x: ops.sigmoid(_special(x)),
     "fabs": lambda x: abs(as_float(x)),
     "float_power": lambda a, b: as_array(a).astype(result_type(promotable(a), FLOAT64)) ** b,
-    "fmax": functools.partial(_skipping_nan, ops.maximum),
-    "fmin": functools.partial(_skipping_nan, ops.minimum),
-    "fmod": _fmod,
+    "fmax": functools.partial(_in_one_dtype, formulas.fmax),
+    "fmin": functools.partial(_in_one_dtype, formulas.fmin),
+    "fmod": functools.partial(_in_one_dtype, formulas.fmod),
     "heaviside": _heaviside,
-    "log_expit": lambda x: -ops.logaddexp(0, -_special(x)),
     "rad2deg": lambda x: as_float(x) * (180 / math.pi),
     "radians": lambda x: as_float(x) * (math.pi / 180),
     "rint": lambda x: ops.round(as_float(x)),
     "rsqrt": ops.rsqrt,
+    **SPECIAL,
 }
 
 
@@ -105,7 +70,7 @@ def _ufunc(
 ) -> Any:
     if rest:
         raise DefinitionError(f"jit cannot trace {name} with {', '.join(rest)}=; it takes out, where, dtype, casting")
-    ufunc = getattr(np, name, np.exp)
+    ufunc = getattr(np, name, np.exp)  # those that NumPy lacks take one float, as exp does
     # CuPy passes on an `out` that was given by position.
     operands, out = [as_value(arg) for arg in args[: ufunc.nin]], args[ufunc.nin :] or out
     if dtype is not None:
@@ -115,7 +80,7 @@ def _ufunc(
             loop = ufunc.resolve_dtypes((*given, None), signature=(*[None] * ufunc.nin, dtype), casting=casting)
         except TypeError as error:
             raise DefinitionError(f"{name} cannot give {np.dtype(dtype)}: {error}; cast with .astype") from None
-        operands = [FUNCTIONS["asarray"](operand, cast) for operand, cast in zip(operands, loop, strict=False)]
+        operands = [call("asarray", operand, cast) for operand, cast in zip(operands, loop, strict=False)]
     result = _UFUNCS[name](*operands)
     # With no `out`, NumPy leaves undefined what `where` leaves out.
     return result if out is None else store(name, result, out, where, casting)
@@ -146,7 +111,7 @@ def _where(condition: Array, x: Value = None, y: Value = None) -> Any:
 @implements("select")
 def _select(condlist: Any, choicelist: Any, default: Value = 0) -> Any:
     choices = [as_value(choice) for choice in choicelist]
-    result = FUNCTIONS["asarray"](default, result_type(*map(promotable, (*choices, default))))
+    result = call("asarray", default, result_type(*map(promotable, (*choices, default))))
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         result = ops.where(condition, choice, result)
     return result
@@ -244,7 +209,7 @@ def _sinc(x: Array) -> Any:
 @implements("polyval")
 def _polyval(p: Any, x: Array) -> Any:
     result = np.zeros_like(x)
-    for coefficient in p if isinstance(p, np.ndarray) or hasattr(p, "tensor") else as_array(p):
+    for coefficient in p if is_array(p) else as_array(p):
         result = result * x + coefficient
     return result
 
@@ -252,4 +217,4 @@ def _polyval(p: Any, x: Array) -> Any:
 @implements("copyto")
 def _copyto(dst: Array, src: Value, casting: Static = "same_kind", where: Any = True) -> None:
     dtype = result_type(dst.dtype, promotable(src)) if is_number(src) else None
-    store("copyto", FUNCTIONS["asarray"](src, dtype), dst, where, casting)
+    store("copyto", call("asarray", src, dtype), dst, where, casting)

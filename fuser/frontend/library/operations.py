@@ -1,29 +1,25 @@
-"""What the library is written with: `fuser.ops` on proxies, and the way to enter a function in the table."""
+"""What the library is written with: `fuser.ops`, lifted from tensors to proxies, concrete arrays and numbers."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 import fuser.ops
 from fuser.errors import DefinitionError
 from fuser.frontend.array import Traced
+from fuser.frontend.nesting import leaves, mapped
 from fuser.frontend.number import Number
-from fuser.frontend.proxy import FUNCTIONS, Proxy, call, constant, contents
-from fuser.frontend.trace import current, mapped
+from fuser.frontend.proxy import FUNCTIONS, Proxy, call, pinned
+from fuser.frontend.trace import current
 from fuser.ir.arguments import as_axes
+from fuser.ir.dtypes import floating
 from fuser.ir.tensor import TensorView
 from fuser.runtime.arrays import is_array
-
-# `implements` converts an argument by its parameter's annotation. It leaves those of type Any as they are.
-Array: TypeAlias = Any  # becomes a traced array
-Value: TypeAlias = Any  # becomes one too, unless it is None or a number, which may be weak
-Static: TypeAlias = Any  # needed as a constant
-Out: TypeAlias = None  # `implements` itself stores the result there
 
 # What the parameters of `fuser.ops` take, by name. All others take constants.
 _OPERANDS = frozenset(("x", "x1", "x2", "condition", "min", "max", "weight", "bias", "eps"))
@@ -50,18 +46,32 @@ def as_array(value: Any) -> Any:
         value = operand
     if is_array(value):
         return Traced(trace, trace.capture(value), owner="a concrete array, only to one like np.zeros_like(x)")
-    if any(isinstance(entry, Proxy) and (entry.stands_for_array or entry.varies) for entry in contents(value)):
+    if any(isinstance(entry, Proxy) and (entry.stands_for_array or entry.varies) for entry in leaves(value)):
         return call("stack", list(value))
-    return Traced(trace, trace.capture(np.asarray(constant(value))))
+    return Traced(trace, trace.capture(np.asarray(pinned(value))))
 
 
 def as_value(value: Any) -> Any:
     return value if value is None or is_number(value) else as_array(value)
 
 
+def promotable(value: Any) -> Any:
+    """What `np.result_type` needs to know of a value."""
+    if isinstance(value, Number):
+        return type(value.example)(0)
+    return value.dtype if isinstance(value, np.ndarray | Traced) else value
+
+
+def as_float(x: Any) -> Any:
+    x = as_array(x)
+    return x.astype(floating(x.dtype), copy=False)
+
+
 def as_sizes(value: Any) -> Any:
+    """The value with an expression in sizes, or else a constant, for each proxy in it."""
+
     def lowered(entry: Any) -> Any:
-        return entry.as_size() if isinstance(entry, Number) else constant(entry)
+        return entry.as_size() if isinstance(entry, Number) else pinned(entry)
 
     return mapped(lowered, value)
 
@@ -83,16 +93,14 @@ def operate(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         elif name in _ARRAYS:
             given[name] = as_array(value) if name == "indices" else tuple(map(as_array, value))
         else:
-            given[name] = as_sizes(value) if name in _SIZES else constant(value)
-    if given and not any(isinstance(value, Traced | TensorView) for value in contents(given)):
+            given[name] = as_sizes(value) if name in _SIZES else pinned(value)
+    if given and not any(isinstance(value, Traced | TensorView) for value in leaves(given)):
         # Only a tensor tells an operation its fusion. A Python number stays weak.
         name, first = next(iter(given.items()))
         if is_number(first):
             given[name] = tensor = as_array(first).tensor
-            tensor.weak, current().slot_of[tensor] = (
-                type(first) in (int, float, complex),
-                current().tape.constant(first),
-            )
+            tensor.weak = type(first) in (int, float, complex)
+            current().slot_of[tensor] = current().tape.constant(first)
     return define(operation, *bound.args, **bound.kwargs)
 
 
@@ -103,35 +111,6 @@ class _Lifted:
 
 ops = _Lifted()
 FUNCTIONS["operate"] = operate
-
-_CONVERSIONS = {"Array": as_array, "Value": as_value, "Static": constant}
-
-
-def implements(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Enter a function under NumPy's names for it. An argument that it has no parameter for is refused."""
-
-    def enter(function: Callable[..., Any]) -> Callable[..., Any]:
-        def converting(*args: Any, **kwargs: Any) -> Any:
-            signature = _signature(function)
-            try:
-                bound = signature.bind(*args, **kwargs)
-            except TypeError as error:
-                taken = ", ".join(signature.parameters)
-                raise DefinitionError(f"jit cannot trace this call of {names[0]}: {error}; it takes {taken}") from None
-            out = None
-            for name, value in bound.arguments.items():
-                annotation = signature.parameters[name].annotation
-                if annotation == "Out":
-                    out, bound.arguments[name] = value, None
-                elif annotation in _CONVERSIONS:
-                    bound.arguments[name] = _CONVERSIONS[annotation](value)
-            result = function(*bound.args, **bound.kwargs)
-            return result if out is None else store(names[0], result, out)
-
-        FUNCTIONS.update(dict.fromkeys(names, converting))
-        return converting
-
-    return enter
 
 
 def store(name: str, result: Any, out: Any, where: Any = True, casting: Any = "same_kind") -> Any:
@@ -154,8 +133,3 @@ def fitted(value: Any, like: Any) -> Any:
 
 def axes_of(a: Any, axis: Any, rank: int | None = None) -> list[int]:
     return as_axes(a.tensor, axis, rank)
-
-
-def only(name: str, option: str, value: Any, *allowed: Any) -> None:
-    if value not in allowed:
-        raise DefinitionError(f"jit cannot trace {name} with {option}={value!r}; use one of {allowed}")

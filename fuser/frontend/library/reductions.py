@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from fuser.errors import DefinitionError
-from fuser.frontend.library.operations import Array, Out, Static, Value, axes_of, define, implements, only, ops
+from fuser.frontend.library.entries import Array, Out, Static, Value, implements, only
+from fuser.frontend.library.operations import axes_of, define, ops
 from fuser.frontend.proxy import FUNCTIONS, call
 from fuser.ir.dtypes import FLOAT64, extremes, is_inexact, part_of, result_type
 from fuser.ops.reductions import reduce, squared_magnitude
 
 
 def _masked(a: Any, where: Any, fill: Any) -> Any:
+    """The array with `fill`, which the reduction ignores, in the places that `where` leaves out."""
     return a if where is True else ops.where(ops.broadcast_to(where, a.shape), a, a.dtype.type(fill))
 
 
@@ -49,6 +51,8 @@ def _total(name: str, ufunc: str, identity: int) -> None:
 
 
 def _extreme(name: str, ufunc: str, end: int) -> None:
+    """`end` is the place in `extremes` of the value that never wins."""
+
     @implements(name, f"a{name}")
     def extreme(
         a: Array,
@@ -59,7 +63,8 @@ def _extreme(name: str, ufunc: str, end: int) -> None:
         where: Any = True,
     ) -> Any:
         if initial is None:
-            only(f"{name} without initial", "where", where is True or "a mask", True)
+            if where is not True:
+                raise DefinitionError(f"{name} with where= has no value if nothing is chosen; pass initial= too")
             return getattr(ops, name)(a, axis=axis, keepdims=keepdims)
         a = _masked(a, where, extremes(a.dtype)[end])
         result = define(reduce, ufunc, a, axes_of(a, axis), a.dtype, keepdims)
@@ -223,12 +228,3 @@ def _norm(x: Array, ord: Static = None, axis: Static = None, keepdims: Static = 
     if len(axes_of(x, axis)) != 1:
         only("linalg.norm over several axes", "ord", ord, None, "fro")
     return _vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)
-
-
-@implements("vecdot", "linalg.vecdot")
-def _vecdot(x1: Array, x2: Array, *, axis: Static = -1) -> Any:
-    x1, x2 = ops.moveaxis(x1, axis, -1), ops.moveaxis(x2, axis, -1)
-    if x1.shape[-1] != x2.shape[-1]:
-        raise DefinitionError(f"vecdot got vectors of {x1.shape[-1]} and {x2.shape[-1]} elements; give them one length")
-    terms = (x1.conj() if x1.dtype.kind == "c" else x1) * x2
-    return terms.sum(-1, terms.dtype)

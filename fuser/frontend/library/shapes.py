@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from fuser.errors import DefinitionError
-from fuser.frontend.library.operations import Array, Out, Static, Value, as_array, axes_of, implements, only, ops
-from fuser.frontend.proxy import FUNCTIONS, call, constant
+from fuser.frontend.array import Traced
+from fuser.frontend.library.entries import Array, Out, Static, implements, only
+from fuser.frontend.library.operations import as_array, axes_of, ops
+from fuser.frontend.proxy import FUNCTIONS, call, pinned
 from fuser.ir.arguments import listed
 
 FUNCTIONS["shape"] = lambda a: as_array(a).shape
@@ -18,14 +20,15 @@ FUNCTIONS["ndim"] = lambda a: as_array(a).ndim
 FUNCTIONS["size"] = lambda a, axis=None: as_array(a).size if axis is None else as_array(a).shape[axis]
 
 
-def _along(a: Any, axis: Any, entry: Any) -> Any:
+def along(a: Any, axis: Any, entry: Any) -> Any:
+    """`a` indexed on one axis."""
     (place,) = axes_of(a, axis)
     return a[(*[slice(None)] * place, entry)]
 
 
 @implements("copy")
 def _copy(a: Array, order: Any = "K") -> Any:
-    return type(a)(a.trace, a.tensor)
+    return Traced(a.trace, a.tensor)
 
 
 @implements("reshape")
@@ -127,7 +130,7 @@ def _repeat(a: Array, repeats: Any, axis: Static = None) -> Any:
     if isinstance(repeats, int | np.integer):
         return ops.repeat(a, repeats, axis=axis)
     length = a.size if axis is None else a.shape[axes_of(a, axis)[0]]
-    return ops.take(a, np.repeat(np.arange(int(length)), constant(repeats)), axis=axis)
+    return ops.take(a, np.repeat(np.arange(int(length)), pinned(repeats)), axis=axis)
 
 
 @implements("tile")
@@ -140,7 +143,7 @@ def _pad(array: Array, pad_width: Any, mode: Static = "constant", *, constant_va
     if np.ndim(constant_values) == 0:
         return ops.pad(array, pad_width, mode, constant_values=np.asarray(constant_values).item())
     # The later axis decides the corners.
-    widths, fills = (np.broadcast_to(pairs, (array.ndim, 2)) for pairs in (constant(pad_width), constant_values))
+    widths, fills = (np.broadcast_to(pairs, (array.ndim, 2)) for pairs in (pinned(pad_width), constant_values))
     for axis, side in itertools.product(range(array.ndim), range(2)):
         one = np.zeros_like(widths)
         one[axis, side] = widths[axis, side]
@@ -186,7 +189,7 @@ def _append(arr: Array, values: Array, axis: Static = None) -> Any:
 
 @implements("unstack")
 def _unstack(x: Array, *, axis: Static = 0) -> Any:
-    return tuple(_along(x, axis, place) for place in range(x.shape[axes_of(x, axis)[0]]))
+    return tuple(along(x, axis, place) for place in range(x.shape[axes_of(x, axis)[0]]))
 
 
 @implements("array_split")
@@ -197,8 +200,8 @@ def _array_split(ary: Array, indices_or_sections: Any, axis: Static = 0) -> Any:
         each, extra = divmod(ary.shape[axes_of(ary, axis)[0]], count)
         cuts = [each * place + min(place, int(extra)) for place in range(1, count)]
         cuts.append(each * count + int(extra))
-        return [_along(ary, axis, slice(start, stop)) for start, stop in itertools.pairwise([None, *cuts])]
-    return [_along(ary, axis, slice(start, stop)) for start, stop in itertools.pairwise([None, *cuts, None])]
+        return [along(ary, axis, slice(start, stop)) for start, stop in itertools.pairwise([None, *cuts])]
+    return [along(ary, axis, slice(start, stop)) for start, stop in itertools.pairwise([None, *cuts, None])]
 
 
 @implements("split")
@@ -211,23 +214,3 @@ def _split(ary: Array, indices_or_sections: Any, axis: Static = 0) -> Any:
 
 FUNCTIONS["hsplit"] = lambda ary, sections: _split(ary, sections, min(ary.ndim - 1, 1))
 FUNCTIONS["vsplit"] = lambda ary, sections: _split(ary, sections, 0)
-
-
-@implements("diff")
-def _diff(a: Array, n: Static = 1, axis: Static = -1, prepend: Value = None, append: Value = None) -> Any:
-    if n < 0:
-        raise DefinitionError(f"diff has no order {n}; use 0 or more")
-    (axis,) = axes_of(a, axis)
-    end = [1 if place == axis else size for place, size in enumerate(a.shape)]
-    pieces = [as_array(piece) for piece in (prepend, a, append) if piece is not None]
-    if n and len(pieces) > 1:
-        a = _concatenate([piece if piece.ndim else _broadcast_to(piece, end) for piece in pieces], axis)
-    for _ in range(n):
-        later, earlier = _along(a, axis, slice(1, None)), _along(a, axis, slice(-1))
-        a = later != earlier if a.dtype == bool else later - earlier
-    return a
-
-
-@implements("outer")
-def _outer(a: Array, b: Array, out: Out = None) -> Any:
-    return _ravel(a)[:, None] * _ravel(b)

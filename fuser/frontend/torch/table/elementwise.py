@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from fuser import ops
+from fuser.frontend.formulas import fmax, fmin, fmod, rounds_down
 from fuser.frontend.torch.table.rows import Op, held, require, row
 from fuser.ir.dtypes import BOOL
 from fuser.ir.tensor import TensorView
@@ -34,21 +35,6 @@ def _sign(x: TensorView) -> TensorView:
     return x if x.dtype == BOOL else ops.astype(x > 0, x.dtype) - ops.astype(x < 0, x.dtype)
 
 
-def _rounds_down(x: Any, y: Any) -> TensorView:
-    """Where the floor of an integer quotient is below its truncation."""
-    return ops.not_equal(ops.remainder(x, y), 0) & ops.logical_xor(x < 0, y < 0)
-
-
-def _fmod(x: TensorView, y: Any) -> TensorView:
-    if x.dtype.kind == "f":
-        return ops.copysign(ops.remainder(abs(x), abs(y)), x)
-    return ops.where(_rounds_down(x, y), ops.remainder(x, y) - y, ops.remainder(x, y))
-
-
-def _ignoring_nan(choose: Callable[..., TensorView]) -> Callable[..., TensorView]:
-    return lambda x, y: ops.where(ops.isnan(x), y, ops.where(ops.isnan(y), x, choose(x, y)))
-
-
 _SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh ceil cos cosh erf exp expm1 floor hypot log log10 log1p log2
 maximum minimum reciprocal relu round rsqrt sigmoid silu sin sinh sqrt tan tanh trunc"""
 for _name in _SAME_NAME.split():
@@ -64,9 +50,9 @@ _promoted("exp2", lambda x: ops.pow(2, x))
 _promoted("mul.Tensor mul.Scalar", ops.multiply)
 _promoted("floor_divide", ops.floor_divide)
 _promoted("remainder.Scalar_Tensor", ops.remainder)
-_promoted("fmod.Tensor fmod.Scalar", _fmod)
-_promoted("fmax", _ignoring_nan(ops.maximum))
-_promoted("fmin", _ignoring_nan(ops.minimum))
+_promoted("fmod.Tensor fmod.Scalar", fmod)
+_promoted("fmax", fmax)
+_promoted("fmin", fmin)
 _promoted("clamp_min clamp_min.Tensor", ops.maximum)
 _promoted("clamp_max clamp_max.Tensor", ops.minimum)
 _promoted("bitwise_not", ops.bitwise_invert)
@@ -112,7 +98,7 @@ def div(op: Op, x: Any, y: Any, *, rounding_mode: str | None = None) -> TensorVi
         return ops.floor_divide(x, y)
     if op.dtype.kind == "f":
         return ops.trunc(op.rounded(x / y, op.results[0].dtype))
-    return ops.add(ops.floor_divide(x, y), op.operand(_rounds_down(x, y)))
+    return ops.add(ops.floor_divide(x, y), op.operand(rounds_down(x, y)))
 
 
 @row("elementwise", "pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")

@@ -113,14 +113,14 @@ def slice_scatter(
     first, length = _start(x, dim, start), (source.shape[dim] - 1) * step + 1
     spread = op.tensor(source) if step == 1 else _window(ops.repeat(op.tensor(source), step, axis=dim), dim, 0, length)
     widths = [(first, x.shape[a] - first - length) if a == dim % x.ndim else (0, 0) for a in range(x.ndim)]
-    places = op.places(x.shape[dim], dim, x.ndim) - first
+    places = op.positions(x.shape[dim], dim, x.ndim) - first
     inside = (places >= 0) & (places < length)
     return ops.where(inside if step == 1 else inside & (places % step == 0), ops.pad(spread, widths), x)
 
 
 @row("copy", "select_scatter")
 def select_scatter(op: Op, x: TensorView, source: TensorView, dim: int, index: Index) -> TensorView:
-    chosen = op.places(x.shape[dim], dim, x.ndim) == _start(x, dim, index)
+    chosen = op.positions(x.shape[dim], dim, x.ndim) == _start(x, dim, index)
     return ops.where(chosen, ops.expand_dims(op.tensor(source), dim % x.ndim), x)
 
 
@@ -180,7 +180,7 @@ def arange(op: Op, start: Any, end: Any, step: Any = 1, *, pin_memory: bool | No
     require(not pin_memory, "it pins memory")
     exact = FLOAT64 if op.dtype.kind == "f" else INT64
     require(exact == FLOAT64 or not any(isinstance(part, float) for part in (start, end, step)), "it truncates floats")
-    values = op.tensor(op.places(op.size(0)), exact) * op.operand(step, exact) + op.operand(start, exact)
+    values = op.tensor(op.positions(op.size(0)), exact) * op.operand(step, exact) + op.operand(start, exact)
     return op.rounded(values, op.results[0].dtype)
 
 

@@ -116,7 +116,7 @@ def nll_loss_backward(
     require(x.ndim == 2, "it has no batch")
     grad = grad / total_weight if reduction == _MEAN else grad
     each = ops.where(target != ignored, -grad, 0)[:, None]
-    return ops.where(op.places(x.shape[1], 1, 2) == target[:, None], each if weight is None else each * weight, 0)
+    return ops.where(op.positions(x.shape[1], 1, 2) == target[:, None], each if weight is None else each * weight, 0)
 
 
 @row("reduction", "max_pool2d_with_indices")
@@ -136,7 +136,7 @@ def max_pool(
     rank, width = x.ndim, x.shape[-1]
     padded = ops.pad(x, [(0, 0)] * (rank - 2) + [(pad, pad) for pad in pads], constant_values=-math.inf)
     sizes = [(padded.shape[axis] - window[axis]) // steps[axis] + 1 for axis in (-2, -1)]
-    top, left = (op.places(sizes[axis], axis, rank) * steps[axis] - pads[axis] for axis in (-2, -1))
+    top, left = (op.positions(sizes[axis], axis, rank) * steps[axis] - pads[axis] for axis in (-2, -1))
     first = ops.maximum(top, 0) * width + ops.maximum(left, 0)
     best, place = op.tensor(-math.inf), first
     for corner in itertools.product(*map(range, window)):

@@ -22,8 +22,9 @@ from fuser.ir.domain import Domain, axis_of
 from fuser.ir.dtypes import FLOAT32, INT64, as_dtype
 from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Expr, Index
-from fuser.ir.operations import Constant, DType, Elementwise, Iota, coordinate
+from fuser.ir.operations import Constant, DType, Elementwise, Iota
 from fuser.ir.tensor import TensorView
+from fuser.ops.reductions import coordinate_in
 
 Kind: TypeAlias = Literal["elementwise", "reduction", "copy", "view"]
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -109,10 +110,10 @@ class Op:
     def full(self, shape: Sequence[Index], value: Any) -> TensorView:
         return ops.broadcast_to(self.rounded(value, self.results[0].dtype), shape)
 
-    def places(self, size: Index, axis: int = 0, rank: int = 1) -> TensorView:
+    def positions(self, size: Index, axis: int = 0, rank: int = 1) -> TensorView:
         """0, 1, 2, ... along one axis, broadcast along the others."""
         domain = Domain.of(axis_of(size if other == axis % rank else 1) for other in range(rank))
-        return self.fusion.define(Iota(0 if size == 1 else coordinate(axis % rank)), domain, INT64)
+        return self.fusion.define(Iota(coordinate_in(axis % rank, size)), domain, INT64)
 
 
 def axes_of(x: TensorView, dim: int | Sequence[int] | None) -> tuple[int, ...]:
