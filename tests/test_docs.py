@@ -69,11 +69,11 @@ def test_the_code_of_a_page_prints_what_it_shows(name, run_page):
 
 def test_the_example_scheduler_gives_the_right_result_on_the_example_device(run_page, monkeypatch, capsys):
     names = run_page("architecture.md")
-    monkeypatch.setattr(kernels, "_choose", lambda *arguments: ("short_rows", names["choose"](*arguments)))
+    monkeypatch.setattr(kernels, "_choose", lambda *arguments: ("thread_per_row", names["choose"](*arguments)))
     f, x = fuser.Fusion(), normal(300, 3)
     f.output(names["softplus"](fuser.ops.sum(f.input("x", ("rows", "cols")), axis=1)))
     assert_close(Program(planner_of(f), names["Logged"]())(x), np.logaddexp(x.astype(np.float64).sum(axis=1), 0))
-    assert capsys.readouterr().out == "short_rows_0 (3, 1, 1) (128, 1, 1)\n"
+    assert capsys.readouterr().out == "thread_per_row_0 (3, 1, 1) (128, 1, 1)\n"
 
 
 def anchors_of(page):
