@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fuser.errors import DeviceError, how_to_install
+from fuser.runtime.locks import imported
 
 _FONT = 'fontname="Helvetica,Arial,sans-serif"'
 _STYLE = f"""graph [{_FONT}, fontsize=12, bgcolor="white", pad=0.15, nodesep=0.3, ranksep=0.3, newrank=true]
@@ -34,7 +35,7 @@ class Picture:
 
     def _repr_svg_(self) -> str | None:
         try:
-            import pygraphviz
+            pygraphviz = imported("pygraphviz")
         except ImportError:
             return None
         svg: bytes = pygraphviz.AGraph(string=self._dot).draw(format="svg", prog="dot")

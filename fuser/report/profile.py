@@ -14,6 +14,7 @@ from fuser.report.traffic import in_units
 from fuser.runtime import signature
 from fuser.runtime.arrays import is_array
 from fuser.runtime.devices.choice import check_name, emulator
+from fuser.runtime.locks import undisturbed
 from fuser.runtime.program import Inputs, Program, planner_of
 from fuser.runtime.stages import aligned
 
@@ -52,7 +53,8 @@ def profile(fusion: Fusion, inputs: Inputs, *, device: str | None = None) -> Any
         if made.kernel.body
     ]
     if chosen is emulator(counting=False):
-        from fuser.report.counts import CountedCall  # the emulator takes a while to import
+        with undisturbed():
+            from fuser.report.counts import CountedCall  # the emulator takes a while to import
 
         _, call, ready = Program(planner, emulator(counting=True))._prepare(arguments)
         counts: list[Any] = call(ready)

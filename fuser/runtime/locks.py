@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import logging  # noqa: F401 (for the order of the fork handlers)
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from typing import Any
 
 # A fork waits for whoever plans or compiles, so no child starts with a half-imported module or a library's lock held.
 # It is one lock for all of that, since a fork that took several could meet a thread that takes them in another order.
@@ -44,6 +47,12 @@ def undisturbed() -> Iterator[None]:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             if pressed:  # a compiler that the same Ctrl-C ended has failed, which is no news
                 raise KeyboardInterrupt from None
+
+
+def imported(name: str) -> Any:
+    """A module that is imported late. Once it is there, this waits for no compile."""
+    with contextlib.nullcontext() if name in sys.modules else undisturbed():
+        return importlib.import_module(name)
 
 
 class ProcessLock:

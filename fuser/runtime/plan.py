@@ -31,6 +31,11 @@ class Step:
     scheduled: Scheduled
     code: Code
 
+    @staticmethod
+    @undisturbed()  # the first kernel for a CPU imports its printer
+    def printed(scheduled: Scheduled, target: Target) -> Step:
+        return Step(scheduled, print_kernel(scheduled.kernel, target))
+
     @property
     def kernel(self) -> Kernel:
         return self.scheduled.kernel
@@ -96,8 +101,7 @@ class Planner:
             limits.check_unrolling(kernels[0].kernel)
         else:
             kernels = schedule_automatically(self.fusion, interface, self.slots, example, target)
-        with undisturbed():  # the first kernel for a CPU imports its printer
-            steps = tuple(Step(made, print_kernel(made.kernel, target)) for made in kernels)
+        steps = tuple(Step.printed(made, target) for made in kernels)
         for step in () if target.is_cpu else steps:
             limits.check_parameters(step.code)
         show_stages(self.fusion, kernels, [step.code.source for step in steps], example.peek)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fuser.codegen.printers import print_kernel
 from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Index, Symbol, symbols
 from fuser.ir.operations import Elementwise, Reduction
@@ -120,9 +119,9 @@ def _merged(step: Step, outputs: dict[Buffer, Buffer], target: Target) -> Step:
     old, updated = step.kernel, set(outputs.values())
     buffers = tuple(buffer for buffer in old.buffers if buffer not in outputs)
     kernel = replace(old, buffers=buffers, body=changed(old.body), streamed=old.streamed - updated)
-    code = print_kernel(kernel, target)
+    new = Step.printed(replace(step.scheduled, kernel=kernel), target)
     parameters = (
         replace(parameter, role="updated") if place < len(buffers) and buffers[place] in updated else parameter
-        for place, parameter in enumerate(code.parameters)
+        for place, parameter in enumerate(new.code.parameters)
     )
-    return Step(replace(step.scheduled, kernel=kernel), replace(code, parameters=tuple(parameters)))
+    return replace(new, code=replace(new.code, parameters=tuple(parameters)))

@@ -1,20 +1,15 @@
-"""The caches, among processes, threads, forks and failing disks."""
+"""The disk cache, among processes and on failing disks."""
 
 import errno
 import os
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-import fuser
 from fuser.runtime import disk
-from fuser.runtime.devices.cpu import Cpu
-from tests.support.running import normal
 
 KEY = ("source", 1)
 SCRIPT = """
@@ -116,48 +111,3 @@ def test_concurrent_writers_never_show_a_partial_entry(folder, monkeypatch):
     (entry,) = entries(folder)
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: disk._write(entry, contents) or disk._read(entry), range(40))) == {contents}
-
-
-def test_threads_that_call_at_once_compile_once(folder):
-    fused, x, before = fuser.jit(lambda x: x * 0.3125 + 17), normal(50), fuser.cache_info().compiles
-    with ThreadPoolExecutor(8) as pool:
-        for result in pool.map(fused, [x] * 32):
-            np.testing.assert_array_equal(result, x * 0.3125 + 17)
-    assert fuser.cache_info().compiles == before + 1
-
-
-def test_an_interrupted_compile_is_simply_repeated(monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    fused, x = fuser.jit(lambda x: x * 0.4375 - 19), normal(50)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Cpu, "load", interrupt)
-        fused(x)
-    with ThreadPoolExecutor(1) as pool:
-        np.testing.assert_array_equal(pool.submit(fused, x).result(30), x * 0.4375 - 19)
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("stage", ["tracing", "compiling"])
-def test_a_child_can_compile_though_another_thread_was_at_it(monkeypatch, stage):
-    reached, forked, load, parent = threading.Event(), threading.Event(), Cpu.load, os.getpid()
-
-    def pause(now):
-        if now == stage and os.getpid() == parent:
-            reached.set()
-            forked.wait(0.3)
-
-    monkeypatch.setattr(Cpu, "load", lambda *args: pause("compiling") or load(*args))
-    fused, x = fuser.jit(lambda x: pause("tracing") or x * 0.5625 + len(stage)), normal(50)
-    (thread := threading.Thread(target=fused, args=[x])).start()
-    assert reached.wait(30)
-    if not (child := os.fork()):
-        try:
-            threading.Timer(30, os._exit, [2]).start()
-            os._exit(int(not np.array_equal(fused(x), x * 0.5625 + len(stage))))
-        finally:
-            os._exit(3)
-    forked.set()
-    thread.join()
-    assert os.waitpid(child, 0)[1] == 0

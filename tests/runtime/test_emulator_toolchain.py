@@ -68,7 +68,7 @@ def test_a_missing_compiler_names_the_cure(monkeypatch):
     monkeypatch.setitem(sys.modules, "ziglang", None)
     for cxx in ("", "no-such-compiler", "'unclosed"):
         monkeypatch.setenv("CXX", cxx)
-        with pytest.raises(DeviceError, match=r"pip install 'fuser\[emulator\]'"):
+        with pytest.raises(DeviceError, match=r'pip install "\.\[emulator\]"'):
             Emulator().load(CODE)
 
 

@@ -14,6 +14,7 @@ from fuser.errors import DeviceError, how_to_install
 from fuser.runtime.devices.interface import Dim3, Launch, Launcher
 from fuser.runtime.devices.nvrtc import cached_image, nearest_architecture
 from fuser.runtime.homes import CuPyHome, Home
+from fuser.runtime.locks import imported
 
 _SHARED_BYTES_WITHOUT_OPT_IN = 48 * 1024
 _MOST_BLOCKS_ALONG_X = 2**31 - 1
@@ -22,12 +23,11 @@ _OR_EMULATE = 'or pass device="emulator" to run the same kernels on the CPU'
 
 def import_cupy() -> Any:
     try:
-        import cupy
+        return imported("cupy")
     except Exception as error:  # a broken installation can raise anything
         raise DeviceError(
             f'device "cuda" needs CuPy, which did not import ({error}); {how_to_install("cuda")}, {_OR_EMULATE}'
         ) from error
-    return cupy
 
 
 def gpu_available() -> bool:

@@ -17,7 +17,7 @@ from fuser.errors import DeviceError
 from fuser.runtime import disk
 from fuser.runtime.devices.emulator.abi import Launch
 from fuser.runtime.devices.emulator.toolchain import NATIVE, Toolchain
-from fuser.runtime.locks import ProcessLock
+from fuser.runtime.locks import ProcessLock, undisturbed
 
 _LOCAL_BYTES = 512 * 1024  # CUDA's limit for a thread
 _CHECKS = "-fsanitize=thread,{bounds},integer-divide-by-zero,signed-integer-overflow"
@@ -27,6 +27,7 @@ _serial = itertools.count()
 class Library:
     """With `lines`, it also knows each instruction's source line: slower to build, so kept for explaining a fault."""
 
+    @undisturbed()
     def __init__(self, toolchain: Toolchain, code: Code, *, counting: bool, lines: bool = False) -> None:
         flags = _flags(toolchain, counting)
         build = functools.partial(_build, toolchain, code, flags, lines)

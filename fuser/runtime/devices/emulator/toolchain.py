@@ -16,12 +16,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fuser.errors import DeviceError
+from fuser.errors import DeviceError, how_to_install
 from fuser.runtime import disk
-from fuser.runtime.locks import COMPILING
+from fuser.runtime.locks import undisturbed
 
 NATIVE = Path(__file__).parent / "native"
-_CURE = "set CXX to g++ or clang++, or run: pip install 'fuser[emulator]'"
+_CURE = f"set CXX to g++ or clang++, or {how_to_install('emulator')}"
 _COMMON = "-std=c++17 -fPIC -fvisibility=hidden -fno-exceptions -fno-rtti -fno-omit-frame-pointer -fno-stack-protector"
 
 
@@ -37,10 +37,10 @@ class Toolchain:
         _run([*self.command, *_COMMON.split(), *arguments], folder, what)
 
 
+@undisturbed()
 def find_toolchain() -> Toolchain:
     """The compiler that the environment names now."""
-    with COMPILING:
-        return _prepare(_command())
+    return _prepare(_command())
 
 
 def _command() -> tuple[str, ...]:
