@@ -8,7 +8,7 @@ import tempfile
 
 from benchmarks import cases, chart, cpu
 from benchmarks.tables import print_table
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import NAMES
 
 
 def main():
@@ -20,7 +20,7 @@ def main():
     )
     parser.add_argument("--seconds", type=float, help="on a GPU, begin no workload after this long")
     parser.add_argument("--shape", type=int, nargs=2, metavar=("ROWS", "COLUMNS"))
-    parser.add_argument("--only", nargs="+", choices=[workload.name for workload in WORKLOADS], metavar="WORKLOAD")
+    parser.add_argument("--only", nargs="+", choices=NAMES, metavar="WORKLOAD")
     parser.add_argument("--without", nargs="+", default=[], metavar="PEER", help="such as torch.compile")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--verbose", action="store_true", help="also each workload's time to the first result")
@@ -31,7 +31,7 @@ def main():
 
         return print_table(instructions.HEADER, instructions.rows(options))
     if options.device == "cpu":
-        options.shape = options.shape or (4096, 4096)
+        options.shape = options.shape or cpu.SHAPE
         cpu.reuse_memory()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:  # a first result finds nothing on disk
         os.environ.update(FUSER_CACHE_DIR=f"{empty}/fuser", TORCHINDUCTOR_CACHE_DIR=f"{empty}/inductor")

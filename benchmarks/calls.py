@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import fuser
+from benchmarks.tables import print_table
 
 ROUNDS, CALLS = 21, 200
 
@@ -34,8 +35,8 @@ def main():
         "`jax.jit`, on its own arrays": lambda: peer(*in_jax),
     }
     rounds = [[timeit.timeit(runner, number=CALLS) / CALLS for runner in runners.values()] for _ in range(ROUNDS)]
-    for name, seconds in zip(runners, zip(*rounds, strict=True), strict=True):
-        print(f"| {name} | {statistics.median(seconds) * 1e6:.1f} |")
+    medians = (f"{statistics.median(seconds) * 1e6:.1f}" for seconds in zip(*rounds, strict=True))
+    print_table(["call", "us"], zip(runners, medians, strict=True))
 
 
 if __name__ == "__main__":

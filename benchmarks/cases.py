@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import Workload, named
 
 SHAPE = (16_384, 4096)
 DTYPES = ("float32", "bfloat16")
@@ -25,7 +25,7 @@ class Case:
 
 def cases(options):
     """The most telling first. Without a `shape`, the row workloads also get other rows, and as many elements."""
-    chosen = [workload for workload in WORKLOADS if not options.only or workload.name in options.only]
+    chosen = named(options.only)
     found = [Case(w, dtype, tuple(options.shape or SHAPE)) for dtype in options.dtypes for w in chosen]
     others = [] if options.shape else [(math.prod(SHAPE) // length, length) for length in ROW_LENGTHS]
     return found + [Case(w, dtype, s) for dtype in options.dtypes for s in others for w in chosen if w.by_rows]

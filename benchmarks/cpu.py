@@ -12,9 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import peers, timing
-from benchmarks.workloads import WORKLOADS
+from benchmarks import peers, timing, workloads
+from benchmarks.tables import print_table
 from fuser.runtime.devices.cpu.threads import thread_count
+
+SHAPE = (4096, 4096)
 
 
 def measure(workload, shape, runners, rounds):
@@ -43,7 +45,7 @@ def _copier(size):
 
 
 def small_call(runners, rounds):
-    workload = next(workload for workload in WORKLOADS if workload.name == "bias_gelu")
+    (workload,) = workloads.named(["bias_gelu"])
     made = {name: runner(workload, workload.inputs(1, 64)) for name, runner in runners.items()}
     return timing.in_turns({name: functools.partial(f, *given) for name, (f, given) in made.items()}, rounds, 2000)
 
@@ -66,7 +68,7 @@ def reuse_memory():
 
 def main(options):
     runners = {name: runner for name, runner in peers.installed().items() if name not in options.without}
-    chosen = [workload for workload in WORKLOADS if not options.only or workload.name in options.only]
+    chosen = workloads.named(options.only)
     print(machine(), flush=True)
     small = small_call(runners, options.rounds)  # first, so that no workload pays for a runner's start-up
     times, firsts = {}, {}
@@ -86,11 +88,11 @@ def main(options):
         ]
         for name, found in times.items()
     ]
-    _table(["workload", "fuser, ms", *others, "copy", "best peer"], rows)
+    print_table(["workload", "fuser, ms", *others, "copy", "best peer"], rows)
     print(f"\nbeside the best peer: {statistics.geometric_mean(best.values()):.2f}x in geometric mean, ", end="")
     print(f"{min(best.values()):.2f}x at worst\n")
     first = {name: statistics.geometric_mean(found[name] for found in firsts.values()) for name in runners}
-    _table(
+    print_table(
         ["", *runners],
         [
             ["warm call on 64 elements, us", *(f"{small[name] * 1e6:.1f}" for name in runners)],
@@ -98,12 +100,7 @@ def main(options):
         ],
     )
     if options.verbose:
-        _table(
+        print_table(
             ["first result, ms", *runners], [[w, *(f"{f[n] * 1e3:.0f}" for n in runners)] for w, f in firsts.items()]
         )
     return times
-
-
-def _table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(row)} |")

@@ -164,7 +164,7 @@ def main(options):
     print(f"{torch.cuda.get_device_name()}; {versions}\n", flush=True)
     torch.manual_seed(0)
 
-    small = Case(next(w for w in workloads.WORKLOADS if w.formula is workloads.bias_gelu), "float32", (1, 64))
+    small = Case(*workloads.named(["bias_gelu"]), "float32", (1, 64))
     try:  # first, so that no workload pays for a runner's start-up
         found = small_calls(small, runners, options.rounds, failures)
         print_table(["warm call on 64 elements", "us"], [[name, f"{s * 1e6:.1f}"] for name, s in found.items()])

@@ -15,6 +15,7 @@ import time
 import warnings
 
 from benchmarks import timing
+from benchmarks.tables import print_table
 
 MODELS = {
     "distilgpt2": ("distilbert/distilgpt2", "AutoModelForCausalLM"),
@@ -125,17 +126,18 @@ def main():
         return
     heads = ["model", "mode", "output error", "gradient error", "fused", "eager step"]
     heads += ["fuser step (vs eager)", "Inductor step (vs eager)", "fuser first result", "Inductor first result"]
-    print("|", " | ".join(heads), "|\n|", " | ".join(["---"] * len(heads)), "|", flush=True)
     faults = []
-    for name in options.models:
-        for mode in options.modes:
-            ours = in_new_process(name, mode, "fuser")
-            theirs = None if options.without_inductor else in_new_process(name, mode, "inductor")
-            print("|", " | ".join([name, mode, *cells(ours, theirs)]), "|", flush=True)
-            if not all(error is None or error <= TOLERANCE for error in ours["errors"]):
-                faults.append(f"{name} differs from eager in {mode} by more than {TOLERANCE}")
-            if ours["counts"][0] < LEAST_FUSED * ours["counts"][1]:
-                faults.append(f"{name} fuses under {LEAST_FUSED:.0%} of its operations in {mode}")
+
+    def row(name, mode):
+        ours = in_new_process(name, mode, "fuser")
+        theirs = None if options.without_inductor else in_new_process(name, mode, "inductor")
+        if not all(error is None or error <= TOLERANCE for error in ours["errors"]):
+            faults.append(f"{name} differs from eager in {mode} by more than {TOLERANCE}")
+        if ours["counts"][0] < LEAST_FUSED * ours["counts"][1]:
+            faults.append(f"{name} fuses under {LEAST_FUSED:.0%} of its operations in {mode}")
+        return [name, mode, *cells(ours, theirs)]
+
+    print_table(heads, (row(name, mode) for name in options.models for mode in options.modes))
     sys.exit("\n".join(faults) or None)
 
 

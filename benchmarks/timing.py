@@ -18,11 +18,11 @@ def check(name, results, exact, tolerance=2e-4):
             raise AssertionError(f"{name} is off by {error:.1e} of the largest value")
 
 
-def seconds(call, times=1):
-    start = time.perf_counter()
+def seconds(call, times=1, clock=time.perf_counter):
+    start = clock()
     for _ in range(times):
         call()
-    return (time.perf_counter() - start) / times
+    return (clock() - start) / times
 
 
 def in_turns(calls, rounds, times=1):

@@ -134,3 +134,9 @@ WORKLOADS = (
     Workload(rotary, _heads),
     Workload(stencil, lambda m, n: [(m, n)]),
 )
+NAMES = [workload.name for workload in WORKLOADS]
+
+
+def named(names):
+    """All of them, if no names are given."""
+    return [workload for workload in WORKLOADS if not names or workload.name in names]
