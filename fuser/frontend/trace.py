@@ -12,13 +12,13 @@ import numpy as np
 from fuser.errors import DefinitionError, InputError
 from fuser.frontend.guards import Tape
 from fuser.frontend.nesting import mapped
-from fuser.ir.domain import Domain, axis_of
+from fuser.ir.domain import Domain
 from fuser.ir.dtypes import INT64, as_dtype, extremes
 from fuser.ir.indexing import Window, windowed
 from fuser.ir.integers import Expr, Index, Symbol, Values
 from fuser.ir.operations import Constant, Elementwise, Iota, operands
 from fuser.ir.tensor import TensorView
-from fuser.ops.reductions import coordinate_in
+from fuser.ops.coordinates import positions
 from fuser.runtime.arrays import describe, to_host
 from fuser.runtime.homes import CuPyHome, Description
 from fuser.runtime.signature import BoundFusion
@@ -102,10 +102,8 @@ class Trace:
         self.slot_of[tensor] = self.tape.size(size)
         return tensor
 
-    def positions(self, size: Index, axis: int = 0, rank: int = 1) -> TensorView:
-        """0, 1, 2, ... along one axis, and broadcast along the others."""
-        domain = Domain.of(axis_of(size if other == axis else 1) for other in range(rank))
-        return self._settled(self.fusion.define(Iota(coordinate_in(axis, size)), domain, INT64))
+    def positions(self, size: Index, axis: int, rank: int) -> TensorView:
+        return self._settled(positions(self.fusion, size, axis, rank))
 
     def define(self, operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Apply an operation to tensors with their symbolic sizes. If that fails, fix the sizes and try again.

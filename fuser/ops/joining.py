@@ -11,12 +11,13 @@ from fuser.errors import DefinitionError
 from fuser.ir import movement
 from fuser.ir.arguments import as_axis, as_count, as_size, as_tensor, listed, on_tensor, traceable
 from fuser.ir.dtypes import result_type
-from fuser.ir.elementwise import Number, apply, cast, constant, first_tensor, iota
+from fuser.ir.elementwise import Number, apply, cast, constant, first_tensor
 from fuser.ir.indexing import Window, remap, windowed
 from fuser.ir.integers import Index, total
 from fuser.ir.operations import Constant, coordinate
 from fuser.ir.simplify import Condition, divide, is_less
 from fuser.ir.tensor import TensorView
+from fuser.ops.coordinates import positions
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
@@ -133,7 +134,7 @@ def _join(parts: Sequence[TensorView], axis: int) -> TensorView:
     if len(parts) == 1:
         return cast(parts[0], dtype)
     length = total(part.shape[axis] for part in parts)
-    places = iota(parts[0], coordinate(axis), [length if a == axis else 1 for a in range(parts[0].ndim)])
+    places = positions(parts[0].fusion, length, axis, parts[0].ndim)
     result = None
     start: Index = 0
     for part in parts:

@@ -13,9 +13,10 @@ from fuser.ir.domain import Domain, IterDomain, axis_of
 from fuser.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, as_dtype, computed, extremes, is_inexact
 from fuser.ir.elementwise import apply, cast, iota, require_real, size_scalar
 from fuser.ir.integers import Index, product
-from fuser.ir.operations import Constant, DType, Reduction, coordinate
+from fuser.ir.operations import Constant, DType, Reduction
 from fuser.ir.simplify import flatten
 from fuser.ir.tensor import TensorView
+from fuser.ops.coordinates import coordinate_in
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -125,11 +126,6 @@ def identity(primitive: str, dtype: DType) -> Any:
 def total_dtype(x: TensorView, dtype: Any) -> DType:
     """The dtype of a sum or a product: the one given, or else that of `x` with bools and integers in 64 bits."""
     return {"b": INT64, "i": INT64, "u": UINT64}.get(x.dtype.kind, x.dtype) if dtype is None else as_dtype(dtype)
-
-
-def coordinate_in(axis: int, extent: Index) -> Index:
-    """The index along an axis of this extent. A broadcast axis has no coordinate."""
-    return 0 if extent == 1 else coordinate(axis)
 
 
 def squared_magnitude(x: TensorView) -> TensorView:

@@ -18,7 +18,8 @@ from fuser.ir.integers import Index
 from fuser.ir.operations import Constant, DType, Read, coordinate
 from fuser.ir.simplify import Condition, is_less, minimum
 from fuser.ir.tensor import TensorView
-from fuser.ops.reductions import coordinate_in, identity, reduce, total_dtype
+from fuser.ops.coordinates import coordinate_in
+from fuser.ops.reductions import identity, reduce, total_dtype
 
 BLOCK = 32
 LEVELS = 3  # of blocks, for any symbolic size. What remains is quadratic, but the smaller part up to 2**35 elements.

@@ -66,7 +66,8 @@ CALLS = {
         x.reshape((2, -1), order="F"); c.reshape(c.shape[0], -1); c.ravel(); x.T.flatten(); x[:1, None].squeeze()
         np.expand_dims(v, (0, 2)); np.broadcast_to(v, x.shape); np.atleast_3d(v); np.flip(x); np.fliplr(x)
         np.roll(x, 2, 1); np.roll(x, -n); v.repeat(2); np.repeat(x, [1, 0, 2, 1], axis=0); np.tile(v, (2, 2))
-        np.outer(v, i); np.tril(x); np.triu(x, 1); np.meshgrid(v, i); np.broadcast_arrays(v, x)
+        np.outer(v, i); np.tril(x); np.triu(x, 1); np.meshgrid(v, i); np.broadcast_arrays(v, x); np.rot90(x)
+        np.rot90(x, 2); np.rot90(c, n, (2, 0)); np.rot90(x, -4)
     """,
     "pieces": """
         np.concatenate([x, k], axis=1); np.concatenate((v, TABLE, [1])); np.stack([v, -v], -1); np.hstack([v, s])

@@ -5,11 +5,14 @@ from fuser.frontend.library import (
     creation,
     elementwise,
     indexing,
+    joining,
     namespace,
     products,
     reductions,
     shapes,
+    statistics,
     stencils,
+    ufuncs,
 )
 
 __all__ = [
@@ -17,9 +20,12 @@ __all__ = [
     "creation",
     "elementwise",
     "indexing",
+    "joining",
     "namespace",
     "products",
     "reductions",
     "shapes",
+    "statistics",
     "stencils",
+    "ufuncs",
 ]

@@ -13,13 +13,13 @@ from fuser.frontend.library.keys import ALL, basic_key, counts_up, entries_of, i
 from fuser.frontend.library.operations import as_array, define, fitted, ops
 from fuser.frontend.proxy import FUNCTIONS, call
 from fuser.ir import movement
-from fuser.ir.elementwise import apply, iota, with_rank
+from fuser.ir.elementwise import apply, with_rank
 from fuser.ir.indexing import remap, subscript
 from fuser.ir.integers import Index, symbols
 from fuser.ir.operations import Constant, Read
 from fuser.ir.simplify import Condition, substitute
 from fuser.ir.tensor import TensorView
-from fuser.ops.reductions import coordinate_in
+from fuser.ops import coordinates
 from fuser.runtime.arrays import is_array
 
 
@@ -83,16 +83,17 @@ def _assign(x: TensorView, key: tuple[Any, ...], value: TensorView) -> TensorVie
     mask: list[Condition] = []
     for axis, (entry, count) in enumerate(span for span in spans if span[0] is not None):
         step = (entry.step or 1) if isinstance(entry, slice) else 1
-        index, size, here = region.operation.index[axis], x.shape[axis], coordinate_in(axis, x.shape[axis])
+        index, size = region.operation.index[axis], x.shape[axis]
         first = substitute(index, {symbol: 0 for symbol in symbols(index) if symbol.varies})
         last = first + (count - 1) * step
         low, high = (first, last + 1) if step > 0 else (last, first + 1)
         if count == size and (step == 1 or size == 1):
             continue
-        places = iota(x, here, [size if other == axis else 1 for other in range(x.ndim)])
+        places = coordinates.positions(x.fusion, size, axis, x.ndim)
         tests += [places >= low] * (low != 0) + [places < high] * (high != size)
         tests += [(places - low) % abs(step) == 0] if abs(step) > 1 else []
         if value.ndim and value.shape[axis] != 1:
+            here = coordinates.coordinate_in(axis, size)
             moved[axis] = (here - first if step > 0 else first - here) // abs(step), size
             mask += [Condition(here, low, below=False), Condition(here, high)]
     if moved:

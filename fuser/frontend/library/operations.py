@@ -17,7 +17,7 @@ from fuser.frontend.number import Number
 from fuser.frontend.proxy import FUNCTIONS, Proxy, call, pinned
 from fuser.frontend.trace import current
 from fuser.ir.arguments import as_axes
-from fuser.ir.dtypes import floating
+from fuser.ir.dtypes import FLOAT64, floating, is_inexact
 from fuser.ir.tensor import TensorView
 from fuser.runtime.arrays import is_array
 
@@ -63,8 +63,15 @@ def promotable(value: Any) -> Any:
 
 
 def as_float(x: Any) -> Any:
+    """Integers in the smallest float dtype that holds them, as for a ufunc."""
     x = as_array(x)
     return x.astype(floating(x.dtype), copy=False)
+
+
+def as_inexact(x: Any, dtype: Any = None) -> Any:
+    """In the given dtype, or else with all integers in float64, as for a mean."""
+    x = as_array(x)
+    return x.astype((x.dtype if is_inexact(x.dtype) else FLOAT64) if dtype is None else dtype, copy=False)
 
 
 def as_sizes(value: Any) -> Any:

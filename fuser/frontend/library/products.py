@@ -128,5 +128,5 @@ def _along_last(name: str, a: Any, b: Any) -> Any:
 def _refuse_matrices(name: str) -> NoReturn:
     raise DefinitionError(
         f"jit cannot trace {name} of two matrices; call it outside the jitted function, and pass the result in, "
-        "or for small ones write (a[:, :, None] * b).sum(axis=1)"
+        "or for small ones write (a[..., None] * b).sum(axis=-2)"
     )

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fuser.errors import DefinitionError
-from fuser.frontend.library.operations import as_array, ops
-from fuser.ir.dtypes import FLOAT64, is_inexact
+from fuser.frontend.library.operations import as_inexact, ops
+from fuser.ir.dtypes import FLOAT64
 
 # The Chebyshev series of (1 + 2z) exp(z^2) erfc(z) in t = (z - 4) / (z + 4), from its values at 64 Chebyshev nodes in
 # 50-digit arithmetic. That function stays between 1 and 1.3 for z >= 0, so the series has a small relative error.
@@ -24,12 +24,6 @@ _ERFC_SERIES = (
 )
 _FLOAT32_TERMS = 13
 _ERFC_UNDERFLOWS = 28
-
-
-def _inexact(x: Any) -> Any:
-    """SciPy computes in float64 for all integers."""
-    x = as_array(x)
-    return x if is_inexact(x.dtype) else x.astype(FLOAT64)
 
 
 def _erfc(x: Any) -> Any:
@@ -47,9 +41,9 @@ def _erfc(x: Any) -> Any:
 
 
 SPECIAL: dict[str, Callable[..., Any]] = {
-    "erf": lambda x: ops.erf(_inexact(x)),
-    "erfc": lambda x: _erfc(_inexact(x)),
-    "expit": lambda x: ops.sigmoid(_inexact(x)),
-    "log_expit": lambda x: -ops.logaddexp(0, -_inexact(x)),
-    "ndtr": lambda x: 0.5 * _erfc(_inexact(x) * -math.sqrt(0.5)),
+    "erf": lambda x: ops.erf(as_inexact(x)),
+    "erfc": lambda x: _erfc(as_inexact(x)),
+    "expit": lambda x: ops.sigmoid(as_inexact(x)),
+    "log_expit": lambda x: -ops.logaddexp(0, -as_inexact(x)),
+    "ndtr": lambda x: 0.5 * _erfc(as_inexact(x) * -math.sqrt(0.5)),
 }

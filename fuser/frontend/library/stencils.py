@@ -8,15 +8,14 @@ import numpy as np
 
 from fuser.errors import DefinitionError
 from fuser.frontend.library.entries import Array, Static, Value, implements, only
-from fuser.frontend.library.operations import as_array, axes_of, define, is_number, ops
+from fuser.frontend.library.operations import as_array, as_inexact, axes_of, define, is_number, ops
 from fuser.frontend.library.shapes import along
 from fuser.ir.arguments import as_count, listed
 from fuser.ir.domain import Domain, axis_of
-from fuser.ir.dtypes import FLOAT64, is_inexact
 from fuser.ir.integers import Index
 from fuser.ir.operations import Read
 from fuser.ir.tensor import TensorView
-from fuser.ops.reductions import coordinate_in
+from fuser.ops.coordinates import coordinate_in
 
 
 @implements("diff")
@@ -41,7 +40,7 @@ def _gradient(f: Array, *varargs: Any, axis: Static = None, edge_order: Static =
     if len(varargs) not in (0, 1, len(axes)) or not all(map(is_number, varargs)):
         raise DefinitionError("jit traces gradient only with even spacing; give one number, or one for each axis")
     spacings = varargs if len(varargs) == len(axes) else (varargs or (1.0,)) * len(axes)
-    f = f if is_inexact(f.dtype) else f.astype(FLOAT64)
+    f = as_inexact(f)
     slopes = [_slope(f, place, spacing) for place, spacing in zip(axes, spacings, strict=True)]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 

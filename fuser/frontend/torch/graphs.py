@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.graph import _BoxedCodeGen
 
 from fuser.frontend.torch.fused import Fused, fused_for
 from fuser.frontend.torch.partition import Region, kind_of, partition, refusal
-from fuser.runtime.devices.cpu import pool
+from fuser.frontend.torch.threads import on_torchs_threads
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ def rewrite(module: GraphModule, division: Division) -> Callable[[list[Any]], An
         elif node not in inside and (kind_of(node) != "view" or node.args[0] in copies):
             copy(node)
     graph.set_codegen(_BoxedCodeGen())
-    return _on_torchs_threads(GraphModule(module, graph).forward)
+    return on_torchs_threads(GraphModule(module, graph).forward)
 
 
 def _named(fused: Fused) -> Callable[..., Any]:
@@ -77,24 +74,3 @@ def _named(fused: Fused) -> Callable[..., Any]:
         return fused.run(*inputs)
 
     return fusion
-
-
-@functools.cache
-def _openmp() -> int | None:
-    """`GOMP_parallel` in the runtime that torch is linked to. LLVM's and Intel's have it too."""
-    function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    return ctypes.cast(function, ctypes.c_void_p).value if function and torch.backends.openmp.is_available() else None
-
-
-def _on_torchs_threads(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
-    parallel = _openmp()
-
-    def run(arguments: list[Any]) -> Any:
-        before, pool.host.team = pool.host.team, (parallel, torch.get_num_threads()) if parallel else None
-        try:
-            return function(arguments)
-        finally:
-            pool.host.team = before
-
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run

@@ -18,13 +18,13 @@ import torch
 from fuser import ops
 from fuser.errors import DefinitionError
 from fuser.frontend.torch.sizes import Names, expression
-from fuser.ir.domain import Domain, axis_of
+from fuser.ir.domain import Domain
 from fuser.ir.dtypes import FLOAT32, INT64, as_dtype
 from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Expr, Index
 from fuser.ir.operations import Constant, DType, Elementwise, Iota
 from fuser.ir.tensor import TensorView
-from fuser.ops.reductions import coordinate_in
+from fuser.ops.coordinates import positions
 
 Kind: TypeAlias = Literal["elementwise", "reduction", "copy", "view"]
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -111,9 +111,7 @@ class Op:
         return ops.broadcast_to(self.rounded(value, self.results[0].dtype), shape)
 
     def positions(self, size: Index, axis: int = 0, rank: int = 1) -> TensorView:
-        """0, 1, 2, ... along one axis, broadcast along the others."""
-        domain = Domain.of(axis_of(size if other == axis % rank else 1) for other in range(rank))
-        return self.fusion.define(Iota(coordinate_in(axis % rank, size)), domain, INT64)
+        return positions(self.fusion, size, axis % rank, rank)
 
 
 def axes_of(x: TensorView, dim: int | Sequence[int] | None) -> tuple[int, ...]:
