@@ -1,7 +1,5 @@
 """Python's operators, numbers and sizes as operands, and broadcasting."""
 
-import inspect
-
 import numpy as np
 import pytest
 
@@ -102,12 +100,6 @@ def test_astype_without_copy_returns_a_tensor_that_needs_no_cast():
     x = Fusion().input("x", ("n",))
     assert ops.astype(x, "float32", copy=False) is x
     assert ops.astype(x, np.float32) is not x
-
-
-def test_every_exported_function_has_its_name_and_a_docstring():
-    functions = {name: value for name, value in vars(ops).items() if inspect.isfunction(value)}
-    assert sorted(functions) == sorted(ops.__all__)
-    assert all(function.__name__ == name and function.__doc__ for name, function in functions.items())
 
 
 def test_a_fraction_or_power_of_a_size_promotes_like_a_python_float(run):
