@@ -32,8 +32,8 @@ class Part:
 PARTS = (
     Part("GPU tests", 13, "-m pytest -m gpu -q --tb=short --maxfail=40"),
     Part("Benchmark", 10, "-m benchmarks --device cuda --without torch.compile --seconds {seconds}"),
-    Part("Automatic fuzzer", 4, "-m tests.fuzz.automatic --device cuda --seeds 1000:1060"),
-    Part("Schedule fuzzer", 4, "-m tests.fuzz.schedules --device cuda --seeds 1000:1040"),
+    Part("Automatic fuzzer", 4, "-m tests.fuzz automatic --device cuda --seeds 1000:1060"),
+    Part("Schedule fuzzer", 4, "-m tests.fuzz hand --device cuda --seeds 1000:1040"),
     Part("Benchmark beside torch.compile", 16, "-m benchmarks --device cuda --rounds 5 --seconds {seconds}"),
 )
 

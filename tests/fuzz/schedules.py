@@ -1,87 +1,70 @@
-"""Random schedules of random graphs: each must be refused with a `ScheduleError`, or give NumPy's results.
+"""Random schedules of random graphs: each must be refused with a `ScheduleError`, or give NumPy's results."""
 
-    python -m tests.fuzz.schedules --seeds 0:1000 [--device cuda]
-
-prints a script for each failure, with the schedule cut down to the calls that it needs.
-"""
-
-import argparse
-import functools
 import random
 import re
-import sys
-import traceback
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import fuser
 from fuser.ir.domain import BLOCKS, THREADS
-from tests.fuzz.graphs import Graph, generate
-from tests.support.running import run_on
+from fuser.ir.operations import operands
+from tests.fuzz.graphs import generate
 
 LARGE = (2, 3, 4, 8, 31, 32, 64, 65, 96, 128, 200, 256, 520, 1024)  # enough to fill warps and overflow registers
 FACTORS = (1, 2, 2, 3, 4, 4, 4, 5, 7, 8, 8, 16, 32)
 
 
-@dataclass(frozen=True)
-class Case:
-    graph: Graph
-    schedule: list  # lines of source, in which `t` is the fusion's list of tensors
-
-    def __str__(self):
-        calls = [f"fuser.run(f, {call}, device='emulator')" for call in self.graph.calls]
-        return "\n".join([str(self.graph), "t = f.tensors", *self.schedule, *calls])
-
-    def check(self, run):
-        """For each call, None if it is right or the refusal's message. Any other outcome raises."""
-        fusion = self.graph.fusion()
-        for line in self.schedule:
-            _attempt(fusion, line)
-        refusals = []
-        for call in self.graph.calls:
-            before = str(fusion)
-            try:
-                call.check(run(fusion, call.inputs))
-                refusals.append(None)
-            except fuser.ScheduleError as error:
-                refusals.append(str(error))
-            assert str(fusion) == before, "running changed the fusion"
-        return refusals
+def draw(seed, target="sm_90", **limits):
+    """The case of this seed, with the bindings that the target has. `limits` are those of `generate`."""
+    usual = {"most_operations": (3, 7)[seed % 2]} if seed % 8 else {"sizes": LARGE, "most_elements": 20_000}
+    scheduler = _Scheduler(generate(seed, **(limits or usual)), seed, target)
+    scheduler.schedule()
+    return scheduler.case
 
 
-def draw(seed, **limits):
-    """The case of this seed. `limits` are those of `generate`."""
-    graph = generate(seed, **limits)
-    scheduler = _Scheduler(random.Random(f"schedule {seed}"), graph.fusion())
-    scheduler.schedule(graph.calls[0].inputs)
-    return Case(graph, scheduler.lines)
-
-
-def _attempt(fusion, line):
-    """Whether the schedule call is accepted."""
-    before = str(fusion)
-    try:
-        exec(line, {"fuser": fuser, "f": fusion, "t": fusion.tensors})
-    except fuser.ScheduleError:
-        assert str(fusion) == before, f"{line} was refused, yet changed the fusion"
-        return False
-    return True
+def mended(case, refusal):
+    """The case with the cure that its refusal names, so that data which moves between threads is tried too."""
+    scheduler = _Scheduler(case, refusal, "sm_90")
+    dimension = re.search(r"cross blocks.*?(blockIdx..|cores)", refusal)
+    for tensor in scheduler.tensors():
+        if f'call {tensor.name}.set_memory("shared")' in refusal:
+            scheduler.call("{}.set_memory({!r})", tensor, "shared" if scheduler.chance(0.8) else "global")
+        for place, axis in enumerate(tensor.loop):
+            if dimension and axis.parallel == dimension[1]:
+                scheduler.call("{}.parallelize({}, 'serial')", tensor, place)
+    return scheduler.case
 
 
 class _Scheduler:
     """An expert's recipe (cache, transform, propagate, bind, inline), with more or fewer blunders between steps."""
 
-    def __init__(self, rng, fusion):
-        self.rng, self.fusion, self.lines = rng, fusion, []
+    def __init__(self, case, seed, target):
+        self.rng, self.scope, self.case = random.Random(f"schedule {seed}"), case.scope(), case
+        self.fusion = self.scope["f"]
+        self.blocks, self.threads = (("cores",), ("vectorize", "unroll")) if target == "cpu" else (BLOCKS, THREADS)
+        self.watchful = self.chance(0.1)  # printing the fusion costs more than most calls
 
     def call(self, form, *arguments):
-        spelled = (f"t[{self.fusion.place_of(a)}]" if isinstance(a, fuser.TensorView) else a for a in arguments)
-        line = form.format(*spelled)
+        """The case keeps a line that is accepted, and one that crashes, so that `check` meets and reports it."""
+        line = form.format(*(self.spell(a) if isinstance(a, fuser.TensorView) else a for a in arguments))
+        printed = self.watchful and str(self.fusion)
         try:
-            accepted = _attempt(self.fusion, line)
-        except Exception:  # kept, so that `check` meets the failure and it is reported with its script
-            accepted = True
-        self.lines += [line] if accepted else []
+            exec(line, self.scope)
+        except fuser.ScheduleError:
+            assert not printed or str(self.fusion) == printed, f"{line} was refused, yet changed the fusion"
+            return
+        except Exception:
+            pass
+        self.case = replace(self.case, schedule=(*self.case.schedule, line))
+
+    def spell(self, tensor):
+        """By a variable, if it can be, so that the line keeps its meaning when others are dropped."""
+        for name, value in self.scope.items():
+            if value is tensor:
+                return name
+        for consumer in tensor.consumers:
+            slot = next(slot for slot, x in enumerate(operands(consumer.operation)) if x is tensor)
+            return f"before({self.spell(consumer)}, {slot})"
+        return f"f.tensors[{self.fusion.place_of(tensor)}]"
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -92,7 +75,7 @@ class _Scheduler:
     def any_tensor(self):
         return self.rng.choice([tensor for tensor in self.tensors() if not tensor.is_input])
 
-    def schedule(self, inputs):
+    def schedule(self):
         rng = self.rng
         wildness = rng.choice([0, 0, 1, 1, 2, 4])
         for _ in range(rng.choice([0, 0, 1, 2])):
@@ -111,11 +94,10 @@ class _Scheduler:
         for tensor in self.tensors() if self.chance(0.3) else ():
             if self.chance(0.4):
                 self.place(tensor)
-        if self.chance(0.7):
-            self.take_advice(inputs)
 
     def cache(self, tensor):
-        self.call("fuser.cache_{}({})", "after" if tensor.is_input or self.chance(0.5) else "before", tensor)
+        side = "after" if tensor.is_input or self.chance(0.5) else "before"
+        self.call("c{} = fuser.cache_{}({})", len(self.case.schedule), side, tensor)
 
     def transform(self, tensor):
         rng = self.rng
@@ -148,17 +130,17 @@ class _Scheduler:
     def propagate(self, tensor):
         rng = self.rng
         position = rng.randint(0, len(tensor.loop)) if self.chance(0.12) else None
-        places = [place for place, t in enumerate(self.fusion.tensors) if not t.is_scalar and self.chance(0.7)]
-        within = f"[t[i] for i in {places}]" if self.chance(0.08) else None
+        some = (self.spell(other) for other in self.tensors() if self.chance(0.7))
+        within = f"[{', '.join(some)}]" if self.chance(0.08) else None
         self.call("fuser.TransformPropagator({}, {}, {}).run()", tensor, position, within)
 
     def rfactor(self, tensor):
         axes = [place for place, axis in enumerate(tensor.loop) if axis.kind == "reduction" and self.chance(0.6)]
-        self.call("fuser.rfactor({}, {})", tensor, axes)
+        self.call("r{} = fuser.rfactor({}, {})", len(self.case.schedule), tensor, axes)
 
     def bind(self, tensor):
         rng = self.rng
-        blocks, threads = (list(part) if self.chance(0.6) else rng.sample(part, 3) for part in (BLOCKS, THREADS))
+        blocks, threads = (list(p) if self.chance(0.6) else rng.sample(p, len(p)) for p in (self.blocks, self.threads))
         for place, axis in reversed(list(enumerate(tensor.loop))):
             last = place == len(tensor.loop) - 1 and place > 1
             if self.chance(0.25 if last else 0.65):
@@ -172,7 +154,7 @@ class _Scheduler:
                 self.rfactor(other)
 
     def bind_one(self, tensor):
-        how = self.rng.choice([*BLOCKS, *THREADS, *THREADS, "unroll", "vectorize", "serial"])
+        how = self.rng.choice([*self.blocks, *self.threads, *self.threads, "unroll", "vectorize", "serial"])
         self.call("{}.parallelize({}, {!r})", tensor, self.rng.randint(0, max(len(tensor.loop) - 1, 0)), how)
 
     def hint(self, _):
@@ -197,70 +179,3 @@ class _Scheduler:
                 for consumer in (tensor, rng.choice(self.fusion.outputs), self.any_tensor()):
                     position = rng.randint(-1, len(consumer.loop))
                     self.call("fuser.compute_at({}, {}, {})", rng.choice(self.tensors()), consumer, position)
-
-    def take_advice(self, inputs):
-        """Mend what a refusal names, so that schedules in which data moves between threads are run too."""
-        for _ in range(4):
-            try:
-                fuser.explain(self.fusion, inputs)
-                return
-            except Exception as error:  # `check` meets it again, if it is no refusal
-                message = str(error)
-            dimension = re.search(r"cross blocks.*?(blockIdx..)", message)
-            for tensor in self.tensors():
-                if f'call {tensor.name}.set_memory("shared")' in message:
-                    self.call("{}.set_memory({!r})", tensor, "shared" if self.chance(0.8) else "global")
-                for place, axis in enumerate(tensor.loop):
-                    if dimension and axis.parallel == dimension[1]:
-                        self.call("{}.parallelize({}, 'serial')", tensor, place)
-
-
-def shrink(case, run, kind):
-    """Drop each call and schedule line without which the case still raises `kind`."""
-
-    def fails(smaller):
-        try:
-            smaller.check(run)
-        except Exception as error:
-            return type(error) is kind
-        return False
-
-    singles = (replace(case, graph=replace(case.graph, calls=[call])) for call in case.graph.calls)
-    case = next(filter(fails, singles), case)
-    for place in reversed(range(len(case.schedule))):
-        smaller = replace(case, schedule=case.schedule[:place] + case.schedule[place + 1 :])
-        case = smaller if smaller.schedule and fails(smaller) else case
-    return case
-
-
-def _run_without_nvrtc(device, fusion, inputs):
-    return fuser.run(fusion, inputs, device=device)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", default="0:1000", help="the range A:B")
-    parser.add_argument("--device", default="emulator")
-    options = parser.parse_args()
-    run = functools.partial(run_on if options.device == "cpu" else _run_without_nvrtc, options.device)
-    outcomes, reasons = Counter(accepted=0, refused=0, wrong=0), Counter()
-    try:
-        for seed in range(*map(int, options.seeds.split(":"))):
-            case = draw(seed) if seed % 4 else draw(seed, sizes=LARGE, most_elements=20_000)
-            try:
-                refusals = case.check(run)
-            except Exception as error:
-                outcomes["wrong"] += 1
-                print(f"# seed {seed}\n{shrink(case, run, type(error))}\n{traceback.format_exc(limit=-2)}", flush=True)
-                continue
-            outcomes["accepted" if None in refusals else "refused"] += 1
-            if None not in refusals:
-                reasons[" ".join(re.findall("[a-z]+", re.sub(r"\S+ \(.*?\)|\S*[.{]\S*", "", refusals[0]))[:7])] += 1
-    finally:
-        print(f"{outcomes.total()} cases: {', '.join(f'{count} {name}' for name, count in outcomes.items())}")
-        print("".join(f"{count:6} {reason} ...\n" for reason, count in reasons.most_common()), end="")
-    return bool(outcomes["wrong"])
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,8 +1,13 @@
 import pytest
 
-from tests.fuzz import automatic
+from tests.fuzz import graphs
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_a_random_graph_is_never_refused_and_always_right(run, seed):
-    automatic.check(automatic.draw(seed), run)
+def test_a_random_graph_is_never_refused_and_always_right(run, device, seed):
+    case = graphs.draw(seed)
+    try:
+        case.check(run)
+    except Exception as error:
+        error.add_note(case.script(device))
+        raise

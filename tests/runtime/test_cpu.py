@@ -4,10 +4,7 @@ import ctypes
 import functools
 import gc
 import mmap
-import random
-import re
 import weakref
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -201,10 +198,7 @@ def test_a_dropped_kernel_is_freed():
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_schedule_is_refused_or_right(seed):
-    case, rng = draw(seed), random.Random(seed)
-    bindings = {"blockIdx.x": "cores", "threadIdx.x": "vectorize", "threadIdx.y": rng.choice(["unroll", "vectorize"])}
-    lines = [re.sub(r"\w+Idx\..", lambda found: bindings.get(found[0], "serial"), line) for line in case.schedule]
-    replace(case, schedule=lines).check(functools.partial(run_for, RUNNABLE[seed % len(RUNNABLE)]))
+    draw(100 + seed, "cpu", out_share=0).check(functools.partial(run_for, RUNNABLE[seed % len(RUNNABLE)]))
 
 
 @pytest.mark.parametrize("offsets", [(0, 0), (16, 16), (4080, 3840), (1024, 3072), (2048, 16)])

@@ -8,7 +8,7 @@ from fuser import ops
 from fuser.runtime import overlap
 from fuser.runtime.arrays import describe
 from fuser.runtime.program import Program
-from tests.fuzz import automatic, graphs, schedules
+from tests.fuzz import graphs, schedules
 from tests.runtime.test_program import spread
 from tests.support.running import assert_close, normal
 from tests.support.schedules import start
@@ -165,8 +165,8 @@ def onto_inputs(device):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_graphs_and_schedules_are_right_in_place(seed):
-    automatic.check(graphs.generate(seed, most_operations=3), onto_inputs("cpu"))
-    schedules.draw(seed, most_operations=2).check(onto_inputs("emulator"))
+    graphs.generate(seed, most_operations=3, out_share=0).check(onto_inputs("cpu"))
+    schedules.draw(seed, most_operations=2, out_share=0).check(onto_inputs("emulator"))
 
 
 def described(array):

@@ -1,0 +1,43 @@
+"""A fuzzing campaign. It prints a short script for each failure, then the outcomes, and fails if any case did."""
+
+import argparse
+import os
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.fuzz.campaign import try_seeds
+
+BATCH = 200  # seeds that go to one process and one device
+TURNS = ("emulator", "cpu", "cpu")  # a kernel takes twice as long on the emulator
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
+    parser.add_argument("mode", choices=["hand", "automatic"], help="who schedules the random graphs")
+    parser.add_argument("--seeds", default="0:1000", metavar="FIRST:END")
+    parser.add_argument("--device", help="by default the emulator and the CPU take turns")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    seeds = range(*map(int, options.seeds.split(":")))
+
+    def batch(start):
+        device = options.device or TURNS[start // BATCH % len(TURNS)]
+        return try_seeds(options.mode, seeds[start : start + BATCH], device)
+
+    outcomes, pool = Counter(), ThreadPoolExecutor(options.jobs)
+    with tempfile.TemporaryDirectory() as os.environ["FUSER_CACHE_DIR"]:
+        try:
+            for counts in pool.map(batch, range(0, len(seeds), BATCH)):
+                outcomes += counts
+                print(f"{outcomes.total()} of {len(seeds)}", file=sys.stderr)
+        finally:
+            for (device, outcome, reason), count in sorted(outcomes.items()):
+                print(f"{count:7} {device:9} {outcome}{reason and ': '}{reason}", flush=True)
+            pool.shutdown(cancel_futures=True)
+    return any(outcome == "failed" for _, outcome, _ in outcomes)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

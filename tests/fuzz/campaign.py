@@ -1,0 +1,100 @@
+"""Try many seeds, in worker processes, so that a crash or a hang is one more failure to shrink."""
+
+import contextlib
+import faulthandler
+import functools
+import multiprocessing
+import re
+import traceback
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+
+import fuser
+from tests.fuzz import graphs, schedules
+from tests.fuzz.shrinking import shrink
+
+PATIENCE = 300  # seconds for one case
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: str  # the error's type and the function that raised it
+    text: str = ""
+
+
+class Worker:
+    """Calls functions in a process of its own, which is replaced if it dies. What goes wrong returns as a `Failure`."""
+
+    def __init__(self):
+        self._pool = None
+
+    def __call__(self, function, *arguments):
+        self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        try:
+            return self._pool.submit(_guarded, function, *arguments).result()
+        except BrokenProcessPool:
+            self.close()
+            return Failure("crash", f"the process died, or took more than {PATIENCE} s")
+
+    def close(self):
+        if self._pool:
+            self._pool.shutdown()
+        self._pool = None
+
+
+def _guarded(function, *arguments):
+    faulthandler.dump_traceback_later(PATIENCE, exit=True)
+    try:
+        return function(*arguments)
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1].name
+        return Failure(f"{type(error).__name__} in {place}", traceback.format_exc(limit=-3))
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _draw(mode, seed, device):
+    return schedules.draw(seed, "cpu" if device == "cpu" else "sm_90") if mode == "hand" else graphs.draw(seed)
+
+
+def _check(case, device):
+    return case.check(functools.partial(fuser.run, device=device))
+
+
+def try_seeds(mode, seeds, device):
+    """Count the outcomes by `(device, outcome, reason)`, and print a short script for each failure."""
+    with contextlib.closing(Worker()) as worker:
+        return Counter((device, *_try_seed(worker, mode, seed, device)) for seed in seeds)
+
+
+def _try_seed(worker, mode, seed, device):
+    case, refusals = worker(_draw, mode, seed, device), []
+    while True:
+        found = case if isinstance(case, Failure) else worker(_check, case, device)
+        if isinstance(found, Failure):
+            report = found.text if found is case else _report(worker, case, device, found)
+            print(f"# {mode} seed {seed} on {device}\n{report}\n", flush=True)
+            return "failed", found.kind
+        if not any(found):
+            return ("accepted once mended", _reason(refusals[0])) if refusals else ("accepted", "")
+        refusals.append(next(filter(None, found)))
+        tried, case = case, worker(schedules.mended, case, refusals[-1])
+        if case == tried or len(refusals) > 4:
+            return "refused", _reason(refusals[0])
+
+
+def _report(worker, case, device, failure):
+    def fails(smaller):
+        nonlocal failure
+        found = worker(_check, smaller, device)
+        failure = found if isinstance(found, Failure) and found.kind == failure.kind else failure
+        return failure is found
+
+    return f"{shrink(case, fails).script(device)}\n{failure.text}"
+
+
+def _reason(refusal):
+    """Its first words, without the names and numbers."""
+    return " ".join(re.findall(r"\b[a-z]+\b", re.sub(r"\S+ \(.*?\)|\S*[.{]\S*", "", refusal))[:7])

@@ -1,0 +1,119 @@
+"""A test case as text: a graph, a schedule and some calls. One text gives the fusion, NumPy's results and a script."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import fuser
+from fuser.ir.operations import operands
+from tests.fuzz.arrays import Fenced, array
+from tests.fuzz.reference import expect
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: tuple | None  # None for a scalar
+    dtype: str | None
+
+
+@dataclass(frozen=True)
+class Filling:
+    """The arguments of `array` that an input's declaration leaves open."""
+
+    layout: str = "dense"
+    seed: int = 0
+    bound: int = 9
+    holes: bool = False
+
+
+@dataclass(frozen=True)
+class Call:
+    sizes: dict
+    fillings: dict
+    out: str | None = None  # the layout of the arrays given as `out`
+
+
+@dataclass(frozen=True)
+class Case:
+    inputs: dict
+    lines: tuple
+    outputs: tuple
+    calls: tuple = ()
+    schedule: tuple = ()  # lines of source
+
+    def definition(self):
+        declared = [
+            f"{name} = f.scalar({name!r}, {x.dtype!r})"
+            if x.shape is None
+            else f"{name} = f.input({name!r}, {x.shape}, {x.dtype!r})"
+            for name, x in self.inputs.items()
+        ]
+        header = ["import fuser", "from fuser import ops", f"from {__name__} import Fenced, array, before", ""]
+        output = f"f.output({', '.join(self.outputs)})"
+        return "\n".join([*header, "f = fuser.Fusion()", *declared, *map(str, self.lines), output])
+
+    def scope(self):
+        """The variables of the script, once the fusion is scheduled."""
+        exec("\n".join([self.definition(), *self.schedule]), scope := {})
+        return scope
+
+    def arguments(self, call):
+        """The source of each argument."""
+        for name, x in self.inputs.items():
+            filling = call.fillings[name]
+            if x.shape is None:
+                yield repr(filling.seed % 7 if x.dtype else filling.seed % 7 / 4)
+            else:
+                shape = tuple(call.sizes.get(entry, entry) for entry in x.shape)
+                yield f"array{(shape, x.dtype, filling.layout, filling.seed, filling.bound, filling.holes)}"
+
+    def values(self, call):
+        return [eval(argument, {"array": array}) for argument in self.arguments(call)]
+
+    def expected(self, call):
+        inputs = {
+            name: np.array(value, x.dtype) if x.shape is None and x.dtype else value
+            for (name, x), value in zip(self.inputs.items(), self.values(call), strict=True)
+        }
+        return expect(inputs, self.lines, self.outputs)
+
+    def script(self, device):
+        runs = []
+        for call in self.calls:
+            runs.append(f"results = fuser.run(f, [{', '.join(self.arguments(call))}], device={device!r})")
+            if call.out:
+                runs.append(f"out = [Fenced(r.shape, r.dtype, {call.out!r}).array for r in results]")
+                runs.append(runs[-2].replace("device=", "out=out, device="))
+        return "\n".join([self.definition(), *self.schedule, *runs])
+
+    def check(self, run):
+        """For each call, None if it is right or the message of a hand schedule's refusal. Any other outcome raises."""
+        fusion, refusals = self.scope()["f"], []
+        printed = str(fusion)
+        for call in self.calls:
+            try:
+                self._check_call(fusion, call, run)
+                refusals.append(None)
+            except fuser.ScheduleError as error:
+                if not fusion.is_scheduled:
+                    raise
+                refusals.append(str(error))
+            assert str(fusion) == printed, "running changed the fusion"
+        return refusals
+
+    def _check_call(self, fusion, call, run):
+        inputs, expected = self.values(call), self.expected(call)
+        dtypes = [tensor.dtype for tensor in fusion.outputs]
+        fenced = [Fenced(e.value.shape, d, call.out) for e, d in zip(expected, dtypes, strict=True) if call.out]
+        results = run(fusion, inputs, out=[x.array for x in fenced]) if fenced else run(fusion, inputs)
+        for wanted, result, dtype in zip(expected, results, dtypes, strict=True):
+            assert result.dtype == dtype
+            wanted.check(result)
+        assert all(x.is_intact() for x in fenced), "a store missed its array"
+        for now, original in zip(inputs, self.values(call), strict=True):
+            assert np.asarray(now).tobytes() == np.asarray(original).tobytes(), "an input was overwritten"
+
+
+def before(tensor, slot):
+    """How a script names a tensor that has no variable, such as the broadcast of an operand."""
+    return operands(tensor.operation)[slot]

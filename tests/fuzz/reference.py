@@ -1,0 +1,145 @@
+"""What the lines of a graph must give: NumPy's results, with floats in float64.
+
+A value is *exact* if float32 holds it and all that led to it. Such a result must match to the bit, under any schedule.
+The others get a tolerance, and nothing that jumps, such as a comparison, may read them.
+"""
+
+import re
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from fuser.ir.dtypes import as_dtype, is_half, is_inexact
+
+GRID, REACH = 256, 2**15  # 8 bits after the point and 15 before it leave float32 one to spare
+TOLERANCE = 1e-4  # times the largest value in the graph
+
+
+class Undefined(Exception):
+    """NumPy has no result for this call, or none that every correct kernel must give."""
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    expression: str
+    rounds: bool = False  # its result is never exact
+    jumps: bool = False  # a small error in an operand may become a large one
+
+    def __str__(self):
+        return f"{self.name} = {self.expression}"
+
+    @property
+    def operands(self):
+        return re.findall(r"\b[a-z]\d+\b", self.expression)
+
+
+@dataclass(frozen=True)
+class Expected:
+    value: np.ndarray
+    tolerance: float  # 0 if it is exact
+
+    def check(self, result):
+        assert result.shape == self.value.shape
+        if not is_inexact(self.value.dtype):
+            np.testing.assert_array_equal(result, self.value, strict=True)
+        elif not self.tolerance:
+            np.testing.assert_array_equal(widened(result), widened(self.value.astype(result.dtype)))
+        else:  # a half is rounded once, however long the way to it
+            rounding = float(ml_dtypes.finfo(result.dtype).eps) / 2 if is_half(result.dtype) else 0
+            np.testing.assert_allclose(widened(result), self.value, rtol=rounding, atol=self.tolerance)
+
+
+def expect(inputs, lines, outputs):
+    """An `Expected` for each output, given the inputs by name."""
+    values = {name: widened(x) if isinstance(x, np.ndarray) else x for name, x in inputs.items()}
+    rounded = {name for name, x in values.items() if np.iscomplexobj(x)}
+    for line in lines:
+        doubtful = rounded.intersection(line.operands)
+        if (doubtful and line.jumps) or not all(np.isfinite(values[name]).all() for name in doubtful):
+            raise Undefined(line)
+        value = values[line.name] = _evaluate(line, values)
+        if is_inexact(value.dtype) and (doubtful or line.rounds or not _is_exact(line, values)):
+            rounded.add(line.name)
+    floats = [np.asarray(x) for x in values.values() if is_inexact(np.asarray(x).dtype)]
+    largest = max((_largest(x) for x in floats), default=1)
+    if largest > 6e4:  # float16 ends there
+        raise Undefined(largest)
+    return [Expected(np.asarray(values[name]), TOLERANCE * largest * (name in rounded)) for name in outputs]
+
+
+def widened(x):
+    return x.astype("complex128" if x.dtype.kind == "c" else "float64") if is_inexact(x.dtype) else x
+
+
+def _evaluate(line, values):
+    try:
+        with np.errstate(all="ignore"):
+            return widened(np.asarray(eval(line.expression, {"ops": _Ops()}, values)))
+    except (IndexError, ValueError, OverflowError) as error:  # such as the maximum of nothing
+        raise Undefined(line) from error
+
+
+def _largest(x):
+    return np.abs(x[np.isfinite(x)]).max(initial=1)
+
+
+def _is_exact(line, values):
+    value = values[line.name]
+    if value.dtype.kind == "c":
+        return False
+    if "sum(" in line.expression:  # no partial sum, in any order, exceeds the sum of the magnitudes
+        value = _evaluate(
+            line, {name: np.abs(np.nan_to_num(values[name], posinf=0, neginf=0)) for name in line.operands}
+        )
+    return _largest(value) < REACH and not (value[np.isfinite(value)] * GRID % 1).any()
+
+
+class _Ops:
+    """NumPy, and the functions of `fuser.ops` that it lacks."""
+
+    def __getattr__(self, name):
+        return getattr(np, name)
+
+    def astype(self, x, dtype):
+        x, dtype = np.asarray(x), as_dtype(dtype)
+        if x.dtype.kind == "f" and dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            if not ((limits.min <= x) & (x <= limits.max)).all():
+                raise Undefined("the cast depends on the device")
+        return x.astype(dtype)
+
+    def mean(self, x, axis, keepdims=False):
+        if not np.size(x):
+            raise Undefined("NumPy warns")
+        return np.mean(x, axis, keepdims=keepdims)
+
+    def var(self, x, axis, keepdims=False):
+        return self.mean(np.abs(x - self.mean(x, axis, True)) ** 2, axis, keepdims)
+
+    def std(self, x, axis, keepdims=False):
+        return np.sqrt(self.var(x, axis, keepdims))
+
+    def relu(self, x):
+        return np.maximum(x, 0)
+
+    def sigmoid(self, x):
+        return 1 / (1 + np.exp(-x))
+
+    def softmax(self, x, axis):
+        e = np.exp(x - np.max(x, axis, keepdims=True))
+        return e / e.sum(axis, keepdims=True)
+
+    def logsumexp(self, x, axis, keepdims=False):
+        return np.logaddexp.reduce(x, axis, keepdims=keepdims)
+
+    def log_softmax(self, x, axis):
+        shifted = x - np.max(x, axis, keepdims=True)
+        return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+    def rms_norm(self, x, weight):
+        return x / np.sqrt(self.mean(x * x, -1, True) + 1e-6)
+
+    def layer_norm(self, x, weight, bias):
+        return (x - self.mean(x, -1, True)) / np.sqrt(self.var(x, -1, True) + 1e-5)
