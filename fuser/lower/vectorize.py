@@ -33,8 +33,11 @@ from fuser.lower.kernel import (
     walk,
     writes,
 )
+from fuser.lower.strips import in_strips
 
 Conditions = tuple[Condition, ...]
+
+WIDEST, STRIP = 64, 16  # the elements of a longer loop would not fit in registers, so it goes a strip at a time
 
 
 def vectorize(block: Block, example: Example) -> Block:
@@ -42,7 +45,10 @@ def vectorize(block: Block, example: Example) -> Block:
     for statement in block:
         if isinstance(statement, For) and statement.mode == "vectorize":
             if all(isinstance(inner, Store | If | CheckedIndex) for inner in walk(statement.body)):
-                result += _VectorLoop(statement, example).rewrite()
+                if int(statement.extent) > WIDEST:
+                    result.append(in_strips(statement, STRIP, lambda strip: _VectorLoop(strip, example).rewrite()))
+                else:
+                    result += _VectorLoop(statement, example).rewrite()
                 continue
             statement = replace(statement, mode="unroll")
         result.append(map_blocks(statement, lambda inner: vectorize(inner, example)))

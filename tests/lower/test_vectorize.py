@@ -43,7 +43,7 @@ def test_rows_whose_pitch_breaks_the_alignment_are_not_loaded_as_vectors(run):
 def test_one_program_serves_aligned_and_misaligned_calls(device):
     x = normal(260)
     program = fuser.compile(on_cores(pointwise()) if device == "cpu" else pointwise(), [x], device=device)
-    for part in (x, x[1:], x[:-1], x[4:], x[::2], x[:0]):
+    for part in (x, x[1:257], x[1:], x[:-1], x[4:], x[::2], x[:0]):
         assert_close(program(part), part + part)
 
 
@@ -65,3 +65,14 @@ def test_an_empty_axis_may_be_vectorized(run):
 
 def test_a_size_that_is_a_multiple_of_the_vector_has_one_guard_for_all_lanes():
     assert len(set(guards_of(pointwise(), [normal(1000)]))) == 1
+
+
+@pytest.mark.parametrize("size", [100, 300_000])
+def test_a_long_vectorized_loop_goes_a_strip_at_a_time(run, size):
+    f = fuser.Fusion()
+    y = f.input("x", (size,)) * 2
+    f.output(y.parallelize(0, "vectorize"))
+    assert_close(run(f, [normal(size)]), normal(size) * 2)
+    code = sass_of(f, [normal(size)])
+    assert set(code.load_widths) == set(code.store_widths) == {16}
+    assert not code.uses_local_memory

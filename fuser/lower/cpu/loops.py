@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from fuser.ir.integers import Index, Symbol, index_symbol, symbols
-from fuser.ir.simplify import Condition, check, substitute
+from fuser.ir.integers import Symbol, symbols
 from fuser.lower.kernel import (
     Apply,
     Block,
@@ -21,11 +20,11 @@ from fuser.lower.kernel import (
     Statement,
     Store,
     accesses,
-    guarded,
     map_blocks,
     map_indices,
     walk,
 )
+from fuser.lower.strips import in_strips
 
 MOST_VECTORS = 8  # hardware vectors in one value; a longer loop goes half as many at a time
 MOST_COPIES = 32  # of any statement, by unrolling
@@ -104,11 +103,7 @@ def _can_run_in_lockstep(loop: For) -> bool:
 
 def _vectorized(loop: For, lanes: int) -> For:
     if lanes != loop.extent:
-        step = index_symbol(f"{loop.variable.name}_step", (loop.extent + lanes - 1) // lanes)
-        lane = index_symbol(f"{loop.variable.name}_lane", lanes)
-        index = step * lanes + lane
-        body = guarded([check(Condition(index, loop.extent))], *_substituted(loop.body, loop.variable, index))
-        return For(step, step.extent or 0, "serial", (_vectorized(For(lane, lanes, "vectorize", body), lanes),))
+        return in_strips(loop, lanes, lambda strip: (_vectorized(strip, lanes),))
     widened = {buffer: replace(buffer, size=buffer.size * lanes) for buffer in _private(loop)}
 
     def place(element: Element) -> Element:
@@ -125,8 +120,3 @@ def _vectorized(loop: For, lanes: int) -> For:
         return tuple(result)
 
     return replace(loop, body=move_elements(initialised(loop.body), place)) if widened else loop
-
-
-def _substituted(block: Block, variable: Symbol, value: Index) -> Block:
-    changed = (map_indices(statement, lambda index: substitute(index, {variable: value})) for statement in block)
-    return tuple(map_blocks(statement, lambda inner: _substituted(inner, variable, value)) for statement in changed)
