@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 
+from fuser.errors import ScheduleError
 from fuser.ir.domain import BLOCKS, THREADS
 from fuser.ir.dtypes import INT64
 from fuser.ir.fusion import Fusion
@@ -38,6 +40,16 @@ def lower(name: str, fusion: Fusion, interface: Interface, example: Example, tar
 
     For a CPU, the last two sizes are the extent of "cores" and an estimate of the instructions that the kernel runs.
     """
+    try:
+        return _lower(name, fusion, interface, example, target, exact=False)
+    except ScheduleError:
+        # What cannot be proved for all sizes may hold for these, as when one block has the whole of a tensor.
+        with contextlib.suppress(ScheduleError):
+            return _lower(name, fusion, interface, example, target, exact=True)
+        raise
+
+
+def _lower(name: str, fusion: Fusion, interface: Interface, example: Example, target: Target, exact: bool) -> Kernel:
     private = fusion.copy()
     twins = zip(fusion.tensors, private.tensors, strict=True)
     interface = Interface(
@@ -48,7 +60,7 @@ def lower(name: str, fusion: Fusion, interface: Interface, example: Example, tar
         if target.is_cpu and tensor.memory == "shared":  # a core is a block of one thread
             tensor.memory = "local"
 
-    forms = SizeForms(private, example, only_whole=target.is_cpu)
+    forms = SizeForms(private, example, target.is_cpu, exact)
     prepared = prepare(private, forms)
     tree = build_tree(prepared)
     launch = plan_launch(tree.computations, example, target)

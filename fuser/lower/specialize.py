@@ -16,15 +16,18 @@ from fuser.lower.context import Example
 class SizeForms:
     """Sizes that must agree become one, an empty one becomes 0, and `n` becomes `4 * n_4` where vectors gain by it."""
 
-    def __init__(self, fusion: Fusion, example: Example, only_whole: bool = False) -> None:
-        """With `only_whole`, a row shows a whole vector or nothing: a CPU gains nothing by a part of one."""
+    def __init__(self, fusion: Fusion, example: Example, only_whole: bool, exact: bool) -> None:
+        """With `only_whole`, a row shows a whole vector or nothing: a CPU gains nothing by a part of one.
+
+        With `exact`, every size is the example's.
+        """
         self._example = example
         self._forms: dict[Symbol, Index] = dict(fusion.sizes.representatives)
         self._done: dict[Index, Index] = {}
         extents = dict.fromkeys(axis.extent for tensor in fusion.tensors for axis in tensor.root)
         for symbol in _ordered(self(extent) for extent in extents):
-            if example.equal(symbol, 0):
-                self._replace({symbol: 0})
+            if exact or example.equal(symbol, 0):
+                self._replace({symbol: example.ask(int, symbol)})
         wishes = {
             (tuple(source.extent for source in _innermost_first(tensor, axis)), axis.extent): None
             for tensor in fusion.tensors

@@ -94,3 +94,26 @@ def test_a_gpu_has_no_cores():
     f, h, y = chain(8)
     spread(y, "cores")
     assert_refused(f, [8], h, "cores", "blockIdx.x")
+
+
+def test_a_sum_returns_to_the_block_at_the_sizes_where_there_is_only_one(run):
+    f, _, y = chain("n", last=lambda h: h - ops.sum(h, keepdims=True))
+    spread(y.split(0, 8), "blockIdx.x", "threadIdx.x")
+    for x in (normal(8), normal(5)):
+        assert_close(run(f, [x]), x + 1 - (x.astype(float) + 1).sum())
+    assert_refused(f, [9], y, "data would cross blocks")
+
+
+def test_a_read_is_accepted_at_the_sizes_where_it_stays_in_its_thread(run):
+    f = fuser.Fusion()
+    h = f.input("x", ("rows", "cols")) + 1
+    flat = h.view((-1,))
+    y = flat * 2
+    f.output(y)
+    h.parallelize(0, "threadIdx.x")
+    y.split(0, 6).parallelize(0, "threadIdx.x")
+    fuser.TransformPropagator(y, within=[y, flat]).run()
+    fuser.parallelize_like(y)
+    assert_close(run(f, [normal(4, 6)]), (normal(4, 6).ravel() + 1) * 2)
+    with pytest.raises(fuser.ScheduleError, match="read across"):
+        fuser.explain(f, [normal(4, 7)])
