@@ -13,12 +13,12 @@ from fuser.lower.context import Target
 from fuser.report.occupancy import occupancy
 from fuser.report.traffic import in_units, kernel_bytes, unfused_bytes
 from fuser.runtime import signature
-from fuser.runtime.arrays import dense, is_aligned
 from fuser.runtime.call import launch_shape
 from fuser.runtime.devices.interface import Dim3
 from fuser.runtime.devices.nvrtc import compile_cubin
 from fuser.runtime.locks import undisturbed
 from fuser.runtime.program import Inputs, planner_of
+from fuser.runtime.route import as_planned
 from fuser.runtime.stages import Section, aligned, decisions, definition, loops, titled
 from fuser.scheduler.auto.kernels import Scheduled
 
@@ -79,13 +79,10 @@ def explain(fusion: Fusion, inputs: Inputs, *, target: str = "sm_90") -> Explana
     described = signature.describe_inputs(fusion, arguments)
     sizes = signature.read_sizes(fusion, described)
     outputs = signature.fresh_outputs(fusion, described, sizes, signature.home_of(fusion, described))
-    as_copied = (
-        dense(d.shape, d.dtype, range(len(d.shape)), d.home) if d and not is_aligned(d) else d for d in described
-    )
-    planner, arrays = planner_of(fusion), (*as_copied, *outputs)
-    values = planner.values(sizes, arrays)
     with undisturbed():  # the first CPU target imports llvmlite
         chip = Target.named(target)
+    planner, arrays = planner_of(fusion), as_planned(described, chip) + outputs
+    values = planner.values(sizes, arrays)
     steps = planner.plan(values, chip).steps
     kernels = (
         KernelReport(

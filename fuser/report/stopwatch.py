@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from fuser.codegen.code import Code
 from fuser.runtime.devices.cuda import Cuda, import_cupy
 from fuser.runtime.devices.interface import Device, Dim3, Launch, Launcher
 from fuser.runtime.homes import Home
@@ -22,19 +20,6 @@ class Stopwatch:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.device, name)
-
-    @property
-    def architecture(self) -> str:
-        return self.device.architecture
-
-    def active(self) -> AbstractContextManager[object]:
-        return self.device.active()
-
-    def home_for(self, home: Home) -> Home:
-        return self.device.home_for(home)
-
-    def load(self, code: Code) -> Launcher:
-        return self.device.load(code)
 
     def bind(self, launcher: Launcher, grid: Dim3, block: Dim3, sizes: Sequence[Any], home: Home) -> Launch:
         launch = self.device.bind(launcher, grid, block, sizes, home)

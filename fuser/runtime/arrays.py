@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from fuser.errors import InputError
-from fuser.runtime.devices.interface import Array
 from fuser.runtime.foreign import ForeignHome, is_foreign, view_of
-from fuser.runtime.homes import HOST, CuPyHome, Description, HostArray
-from fuser.runtime.homes import dense as dense
+from fuser.runtime.homes import HOST, Array, CuPyHome, Description, HostArray
 from fuser.runtime.tensors import TorchHome
 
 

@@ -18,8 +18,8 @@ from fuser.ir.integers import Values
 from fuser.ir.operations import Constant, Iota, operands
 from fuser.lower.kernel import Buffer, Kernel
 from fuser.runtime import cache
-from fuser.runtime.devices.interface import Array, Device, Dim3
-from fuser.runtime.homes import Description, Home
+from fuser.runtime.devices.interface import Device, Dim3
+from fuser.runtime.homes import Array, Description, Descriptions, Home
 from fuser.runtime.plan import Planner, Step
 from fuser.runtime.scalars import caster, evaluator
 
@@ -33,7 +33,7 @@ class Start(NamedTuple):
 
     bound: Mapping[int, Array]
     receivers: Mapping[int, Function | None]
-    inputs: Sequence[Description | None]
+    inputs: Descriptions
 
 
 def launch_shape(kernel: Kernel, values: Values) -> tuple[Dim3, Dim3]:

@@ -12,8 +12,7 @@ import numpy as np
 
 from fuser.errors import InputError
 from fuser.runtime.devices.cuda import import_cupy
-from fuser.runtime.devices.interface import Array
-from fuser.runtime.homes import Home, HostArray
+from fuser.runtime.homes import Array, Home, HostArray
 
 _DLPACK_HOST, _DLPACK_CUDA = (1, 3), (2, 13)  # plain and pinned memory; device and managed memory
 

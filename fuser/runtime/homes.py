@@ -37,6 +37,9 @@ class Description(NamedTuple):
     lazy: bool = False
 
 
+Descriptions = tuple[Description | None, ...]  # None for each scalar
+
+
 def axis_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
     """The axes from the largest stride to the smallest. Those along which nothing moves keep their places."""
     moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]

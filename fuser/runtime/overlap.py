@@ -25,25 +25,18 @@ def overlaps_itself(array: Description) -> bool:
     return False
 
 
-def reach(array: Description) -> tuple[int, int]:
-    """Where its bytes begin and end, from its address."""
-    steps = [stride * (size - 1) for stride, size in zip(array.strides, array.shape, strict=True)]
-    return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0) + array.dtype.itemsize
-
-
 def overlapping(arrays: Sequence[tuple[int, Description]], written: int) -> Iterator[tuple[int, int]]:
     """The pairs that may share a byte, of arrays given by address. In each, the second is from place `written` on."""
-    spans = []
+    spans = {}
     for place, (address, array) in enumerate(arrays):
         if 0 not in array.shape:
-            start, end = reach(array)
-            spans.append((address + start, address + end, place))
+            start, end = _reach(array)
+            spans[place] = address + start, address + end
     for group in _touching(spans):
         # Columns of one matrix all span the same bytes, but lie apart within each row.
-        period = math.gcd(*(_period(arrays[place][1]) for _, _, place in group))
-        phases = [(*_phase(*arrays[place], period), place) for _, _, place in group] if period else []
-        for near in _touching(phases) if phases and all(end <= period for _, end, _ in phases) else [group]:
-            places = sorted(place for _, _, place in near)
+        period = math.gcd(*(_period(arrays[place][1]) for place in group))
+        phases = {place: _phase(*arrays[place], period) for place in group} if period else {}
+        for places in _touching(phases) if phases and all(end <= period for _, end in phases.values()) else [group]:
             for count, second in enumerate(places):
                 if second >= written:
                     yield from ((first, second) for first in places[:count] if _share(*arrays[first], *arrays[second]))
@@ -59,7 +52,7 @@ def placement_test(arrays: Sequence[tuple[int, Description]], written: int) -> C
         first_at.setdefault(array, place)
     twins = [(place, first_at[array]) for place, array in enumerate(arrays[:written]) if array in first_at]
     apart = [
-        (place, *reach(array), place >= written)
+        (place, *_reach(array), place >= written)
         for place, (address, array) in enumerate(arrays)
         if 0 not in array.shape and (place >= written or (address, array) not in first_at)
     ]
@@ -78,16 +71,28 @@ def placement_test(arrays: Sequence[tuple[int, Description]], written: int) -> C
     return test
 
 
-def _touching(spans: list[tuple[int, int, int]]) -> list[list[tuple[int, int, int]]]:
-    """The runs of two or more intervals that are connected."""
-    groups: list[list[tuple[int, int, int]]] = []
-    furthest = 0
-    for span in sorted(spans):
-        if not groups or span[0] >= furthest:
-            groups.append([])
-        groups[-1].append(span)
-        furthest = max(furthest, span[1])
-    return [group for group in groups if len(group) > 1]
+def unions(ranges: Sequence[tuple[int, int]]) -> list[tuple[int, int, list[int]]]:
+    """The unions of overlapping ranges, in ascending order, each with the indices of its members."""
+    groups: list[tuple[int, int, list[int]]] = []
+    for index in sorted(range(len(ranges)), key=ranges.__getitem__):
+        low, high = ranges[index]
+        if groups and low < groups[-1][1]:
+            groups[-1] = (groups[-1][0], max(high, groups[-1][1]), [*groups[-1][2], index])
+        else:
+            groups.append((low, high, [index]))
+    return groups
+
+
+def _reach(array: Description) -> tuple[int, int]:
+    """Where its bytes begin and end, from its address."""
+    steps = [stride * (size - 1) for stride, size in zip(array.strides, array.shape, strict=True)]
+    return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0) + array.dtype.itemsize
+
+
+def _touching(spans: dict[int, tuple[int, int]]) -> list[list[int]]:
+    """The places of each two or more spans that are connected."""
+    places = list(spans)
+    return [sorted(places[at] for at in members) for _, _, members in unions([*spans.values()]) if len(members) > 1]
 
 
 def _period(array: Description) -> int:
@@ -95,7 +100,7 @@ def _period(array: Description) -> int:
 
 
 def _phase(address: int, array: Description, period: int) -> tuple[int, int]:
-    start, end = reach(array._replace(strides=tuple(stride if stride % period else 0 for stride in array.strides)))
+    start, end = _reach(array._replace(strides=tuple(stride if stride % period else 0 for stride in array.strides)))
     return (first := (address + start) % period), first + end - start
 
 

@@ -6,7 +6,7 @@ between kernels.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fuser.codegen.code import Code
@@ -17,7 +17,7 @@ from fuser.ir.tensor import TensorView
 from fuser.lower.context import Argument, Example, Interface, Target
 from fuser.lower.kernel import Buffer, Kernel, Space
 from fuser.runtime import limits
-from fuser.runtime.homes import Description
+from fuser.runtime.homes import Descriptions
 from fuser.runtime.layouts import Layout
 from fuser.runtime.locks import COMPILING, undisturbed
 from fuser.runtime.stages import show_stages
@@ -65,7 +65,7 @@ class Planner:
         self.slots = len(self._arguments) + len(computed)
         self._plans: dict[Target, tuple[Plan, ...]] = {}  # the newest first
 
-    def values(self, sizes: Mapping[Symbol, int], arrays: Sequence[Description | None]) -> Values:
+    def values(self, sizes: Mapping[Symbol, int], arrays: Descriptions) -> Values:
         """All that a plan may depend on, given the description of each input and output."""
         known = dict(sizes)
         for slot, description in enumerate(arrays):

@@ -4,43 +4,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from fuser.errors import InputError
 from fuser.ir.fusion import Fusion
-from fuser.ir.integers import Symbol
-from fuser.lower.context import Target
 from fuser.runtime import signature
 from fuser.runtime.arrays import describe, is_aligned
 from fuser.runtime.call import Call, Function, Start
 from fuser.runtime.devices.choice import check_name, choose
-from fuser.runtime.devices.interface import Array, Device
+from fuser.runtime.devices.interface import Device
 from fuser.runtime.foreign import ForeignHome, view_of
-from fuser.runtime.homes import Description, Home
+from fuser.runtime.homes import Array, Description, Descriptions
 from fuser.runtime.keys import MOST_KEYS, Key, is_whole, key_of, remember
 from fuser.runtime.locks import COMPILING
-from fuser.runtime.overlap import overlapping, placement_test
+from fuser.runtime.overlap import placement_test
 from fuser.runtime.plan import MOST_PLANS, Planner
+from fuser.runtime.route import Route, as_planned, deliver, find_route, is_within, move
 from fuser.runtime.scalars import receiver
-from fuser.runtime.updates import Updates, in_place
+from fuser.runtime.updates import Updates, find_updates, in_place
 
 Inputs = Sequence[Any] | Mapping[str, Any]
-Descriptions = tuple[Description | None, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class _Route:
-    """What follows from the descriptions of the inputs. Kernels run on arrays of the `working` home."""
-
-    inputs: Descriptions
-    outputs: tuple[Description, ...]
-    sizes: Mapping[Symbol, int]
-    home: Home
-    device: Device
-    working: Home
-    direct: bool  # whether kernels can read the inputs as they are
 
 
 class Program:
@@ -48,8 +31,9 @@ class Program:
 
     def __init__(self, planner: Planner, device: str | Device | None) -> None:
         self._planner, self._fusion, self._named = planner, planner.fusion, device
-        self._device_for = functools.cache(functools.partial(choose, device, planner.fusion))
-        self._route = functools.lru_cache(MOST_KEYS)(self._find_route)
+        self._precondition = self._fusion.precondition if isinstance(self._fusion, signature.BoundFusion) else None
+        device_for = functools.cache(functools.partial(choose, device, planner.fusion))
+        self._route = functools.lru_cache(MOST_KEYS)(functools.partial(find_route, planner.fusion, device_for))
         self._call = functools.lru_cache(MOST_KEYS)(self._make_call)
         self._in_place = functools.lru_cache(MOST_PLANS)(functools.partial(in_place, planner.fusion))
         self._warm: dict[Key, Function] = {}
@@ -82,18 +66,18 @@ class Program:
             call = self._call(route, route.inputs, route.outputs, ())
         assert call is not None
         function = call.shortcut(start, route.outputs, only)
-        if (precondition := getattr(self._fusion, "precondition", None)) is None:
+        if (precondition := self._precondition) is None:
             return function
         return lambda *inputs: precondition(inputs) or function(*inputs)
 
-    def _start(self, inputs: Sequence[Any], arguments: Sequence[Any], route: _Route) -> Start | None:
+    def _start(self, inputs: Sequence[Any], arguments: Sequence[Any], route: Route) -> Start | None:
         """None unless all inputs with the key of these can go straight to the kernels."""
         bound = {slot: arguments[slot] for slot in signature.bound_slots(self._fusion)}
         given = dict(zip((slot for slot in range(len(arguments)) if slot not in bound), inputs, strict=True))
         tensors = list(self._fusion.inputs.values())
         plain = all(tensors[slot].is_scalar or value is arguments[slot] for slot, value in given.items())
         # The key of a NumPy array lacks its alignment, which only the cpu device can do without.
-        keyed = route.home.gpu is not None or route.device.architecture.startswith("cpu")
+        keyed = route.home.gpu is not None or route.target.is_cpu
         if not (route.direct and plain and keyed and route.working == route.home):
             return None
         receivers = {s: receiver(tensors[s], type(value)) for s, value in given.items() if tensors[s].is_scalar}
@@ -109,7 +93,7 @@ class Program:
         placed = [(home.address(given[place]), found) for place, found in zip(places, described, strict=True)]
         is_alike = placement_test(placed, len(places) - len(out))
         address, is_writable, note_written = home.address, home.is_writable, home.note_written
-        precondition = getattr(self._fusion, "precondition", None)
+        precondition = self._precondition
 
         def write(*given: Any) -> tuple[Array, ...] | None:
             if not (is_alike([address(given[place]) for place in places]) and all(map(is_writable, given[count:]))):
@@ -129,7 +113,7 @@ class Program:
         if isinstance(route.home, ForeignHome):
             return self._prepare(_views(route.home, inputs))
         with route.device.active():
-            return route.device, *self._ready(route, *self._deliver(arguments, route))
+            return route.device, *self._ready(route, *deliver(self._fusion, arguments, route))
 
     def _run(self, inputs: Sequence[Any], out: Sequence[Array] | None) -> tuple[Array, ...]:
         """The long way, which takes anything."""
@@ -147,19 +131,19 @@ class Program:
                 if call and home == route.home and (start := self._start(inputs, arguments, route)):
                     self._remember_writer(call, start, inputs, out)
                 return tuple(out)
-            call, ready = self._ready(route, *self._deliver(arguments, route))
+            call, ready = self._ready(route, *deliver(self._fusion, arguments, route))
             call(ready)
-            return tuple(_move(result, route.working, home) for result in ready[len(arguments) :])
+            return tuple(move(result, route.working, home) for result in ready[len(arguments) :])
 
     def _run_into(
-        self, arguments: list[Any], route: _Route, out: Sequence[Array], wanted: tuple[Description, ...]
+        self, arguments: list[Any], route: Route, out: Sequence[Array], wanted: tuple[Description, ...]
     ) -> Call | None:
         """Return the call, if it wrote straight into `out`."""
         home, count = wanted[0].home, len(arguments)
-        arguments, described = self._deliver(arguments, route)
-        updates = _updates([*arguments, *out], described + wanted, count)
+        arguments, described = deliver(self._fusion, arguments, route)
+        updates = find_updates([*arguments, *out], described + wanted, count)
         call = None
-        if updates is not None and _is_within(home, route.working) and all(map(is_aligned, wanted)):
+        if updates is not None and is_within(home, route.working) and all(map(is_aligned, wanted)):
             call = self._call(route, described, wanted, updates)
         if call is not None and not call.checks_indices:  # else a bad index would leave `out` half written
             call([*arguments, *out])
@@ -169,50 +153,25 @@ class Program:
         call, ready = self._ready(route, arguments, described)
         call(ready)
         for array, result in zip(out, ready[count:], strict=True):
-            home.assign(array, _move(result, route.working, home))
+            home.assign(array, move(result, route.working, home))
         return None
 
-    def _accept(self, inputs: Sequence[Any]) -> tuple[list[Any], _Route]:
+    def _accept(self, inputs: Sequence[Any]) -> tuple[list[Any], Route]:
         arguments = signature.as_arguments(self._fusion, inputs)
         return arguments, self._route(signature.describe_inputs(self._fusion, arguments))
 
-    def _deliver(self, arguments: list[Any], route: _Route) -> tuple[list[Any], Descriptions]:
-        if route.direct:
-            return arguments, route.inputs
-        moved = [
-            _move(
-                argument if _is_readable(found, route.device) else route.home.copy(argument), route.home, route.working
-            )
-            if found
-            else argument
-            for argument, found in zip(arguments, route.inputs, strict=True)
-        ]
-        return moved, signature.describe_inputs(self._fusion, moved)
-
-    def _ready(self, route: _Route, arguments: list[Any], described: Descriptions) -> tuple[Call, list[Any]]:
+    def _ready(self, route: Route, arguments: list[Any], described: Descriptions) -> tuple[Call, list[Any]]:
         call = self._call(route, described, route.outputs, ())
         assert call is not None
         return call, arguments + [route.working.maker(output)() for output in route.outputs]
 
-    def _find_route(self, inputs: Descriptions) -> _Route:
-        home, sizes = signature.home_of(self._fusion, inputs), signature.read_sizes(self._fusion, inputs)
-        device = self._device_for(home.gpu)
-        working = device.home_for(home)
-        direct = _is_within(home, working) and all(_is_readable(found, device) for found in inputs if found)
-        direct = direct and not isinstance(home, ForeignHome)
-        outputs = signature.fresh_outputs(self._fusion, inputs, sizes, home)
-        return _Route(inputs, outputs, sizes, home, device, working, direct)
-
     def _make_call(
-        self, route: _Route, inputs: Descriptions, outputs: tuple[Description, ...], updates: Updates
+        self, route: Route, inputs: Descriptions, outputs: tuple[Description, ...], updates: Updates
     ) -> Call | None:
         """None if the kernels cannot make these updates in place."""
-        target = Target.named(route.device.architecture)
-        if target.is_cpu:  # its loads take any address, so one kernel serves them all
-            inputs = tuple(found and found._replace(misalignment=0) for found in inputs)
-        values = self._planner.values(route.sizes, inputs + outputs)
-        plan = self._planner.plan(values, target)
-        steps = self._in_place(plan, updates, target) if updates else plan.steps
+        values = self._planner.values(route.sizes, as_planned(inputs, route.target) + outputs)
+        plan = self._planner.plan(values, route.target)
+        steps = self._in_place(plan, updates, route.target) if updates else plan.steps
         return None if steps is None else Call(self._planner, steps, values, route.device, route.working)
 
 
@@ -260,33 +219,3 @@ def _revived(fusion: Fusion, device: str | Device | None) -> Program:
 
 def _views(home: ForeignHome, values: Sequence[Any]) -> list[Any]:
     return [view_of(value, "an array") if type(value) is home.library else value for value in values]
-
-
-def _updates(arrays: Sequence[Any], described: Descriptions, count: int) -> Updates | None:
-    """The outputs that lie exactly on inputs, or None if any overlaps one otherwise. The first `count` are inputs."""
-    gpu = described[-1] and described[-1].home.gpu
-    slots = [slot for slot, found in enumerate(described) if found and found.home.gpu == gpu]
-    placed = [(found.home.address(arrays[slot]), found) for slot in slots if (found := described[slot])]
-    pairs = list(overlapping(placed, sum(slot < count for slot in slots)))
-    for first, second in pairs:
-        if slots[first] >= count:
-            raise InputError(
-                f"out[{slots[first] - count}] and out[{slots[second] - count}] overlap; "
-                "give each output memory of its own"
-            )
-    exact = all(placed[first] == placed[second] for first, second in pairs)
-    return tuple((slots[first], slots[second]) for first, second in pairs) if exact else None
-
-
-def _is_readable(array: Description, device: Device) -> bool:
-    """A CPU loads up to 8 bytes from any address, and weights that are mapped from a file may start at any."""
-    anywhere = device.architecture.startswith("cpu") and array.dtype.itemsize <= 8
-    return is_aligned(array._replace(misalignment=0) if anywhere else array)
-
-
-def _is_within(home: Home, working: Home) -> bool:
-    return home.library is working.library and home.gpu == working.gpu
-
-
-def _move(array: Array, source: Home, target: Home) -> Array:
-    return array if _is_within(source, target) else target.from_host(source.to_host(array))

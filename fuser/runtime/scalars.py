@@ -39,7 +39,9 @@ def receiver(tensor: TensorView, kind: type) -> Callable[[Any], Any] | None:
         return None
     if kind is int and tensor.dtype in (np.int64, np.float64):
         return tensor.dtype.type
-    return caster(np.dtype(float), tensor.dtype) if kind is float and tensor.dtype.kind == "f" else _checked(tensor)
+    if kind is float and tensor.dtype.kind == "f":
+        return caster(FLOAT64, tensor.dtype)
+    return functools.partial(as_scalar, tensor)
 
 
 @functools.cache
@@ -73,7 +75,3 @@ def evaluator(tensor: TensorView) -> Callable[..., Any]:
     if (quick := _AS_PYTHON.get(operation.primitive)) and operation.dtypes == (FLOAT64, FLOAT64):
         return lambda left, right: quick(float(left), float(right)) if right else value(left, right)
     return value
-
-
-def _checked(tensor: TensorView) -> Callable[[Any], Any]:
-    return functools.partial(as_scalar, tensor)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ import numpy as np
 from fuser.errors import DefinitionError, InputError
 from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Symbol, Values, symbols
-from fuser.runtime.arrays import dense, describe, is_array
+from fuser.runtime.arrays import describe, is_array
 from fuser.runtime.foreign import ForeignHome
-from fuser.runtime.homes import HOST, Description, Home, axis_order
+from fuser.runtime.homes import HOST, Description, Descriptions, Home, axis_order, dense
 from fuser.runtime.overlap import overlaps_itself
 from fuser.runtime.scalars import as_scalar
 
@@ -52,13 +52,17 @@ class OrderedFusion(Fusion):
         self.orders: list[tuple[int, ...]] = []
 
 
+def _bound(fusion: Fusion) -> Collection[str]:
+    return fusion.bound if isinstance(fusion, BoundFusion) else ()
+
+
 def bound_slots(fusion: Fusion) -> set[int]:
-    return {slot for slot, name in enumerate(fusion.inputs) if name in getattr(fusion, "bound", ())}
+    return {slot for slot, name in enumerate(fusion.inputs) if name in _bound(fusion)}
 
 
 def _names(fusion: Fusion) -> list[str]:
     """The inputs that a caller passes."""
-    return [name for name in fusion.inputs if not (isinstance(fusion, BoundFusion) and name in fusion.bound)]
+    return [name for name in fusion.inputs if name not in _bound(fusion)]
 
 
 def in_order(fusion: Fusion, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
@@ -79,7 +83,7 @@ def in_order(fusion: Fusion, inputs: Sequence[Any] | Mapping[str, Any]) -> list[
 
 def as_arguments(fusion: Fusion, inputs: Sequence[Any]) -> list[Any]:
     """Numbers as NumPy scalars, and NumPy scalars as the 0-d arrays that they stand for where one is declared."""
-    if len(inputs) != len(fusion.inputs) - len(getattr(fusion, "bound", ())):
+    if len(inputs) != len(fusion.inputs) - len(_bound(fusion)):
         raise InputError(f"got {len(inputs)} inputs; pass the fusion's {len(_names(fusion))}: {_names(fusion)}")
     if isinstance(fusion, BoundFusion):
         inputs = fusion.complete(inputs)
@@ -89,15 +93,14 @@ def as_arguments(fusion: Fusion, inputs: Sequence[Any]) -> list[Any]:
     ]
 
 
-def describe_inputs(fusion: Fusion, arguments: Sequence[Any]) -> tuple[Description | None, ...]:
-    """A description of each array argument, and None for each scalar."""
+def describe_inputs(fusion: Fusion, arguments: Sequence[Any]) -> Descriptions:
     return tuple(
         None if tensor.is_scalar else describe(argument, f"input {tensor.mention}")
         for tensor, argument in zip(fusion.inputs.values(), arguments, strict=True)
     )
 
 
-def home_of(fusion: Fusion, inputs: Sequence[Description | None]) -> Home:
+def home_of(fusion: Fusion, inputs: Descriptions) -> Home:
     bound = bound_slots(fusion)
     given = (pair for slot, pair in enumerate(zip(fusion.inputs.values(), inputs, strict=True)) if slot not in bound)
     homes = {found.home: tensor for tensor, found in given if found}
@@ -107,7 +110,7 @@ def home_of(fusion: Fusion, inputs: Sequence[Description | None]) -> Home:
     return next(iter(homes), HOST)
 
 
-def read_sizes(fusion: Fusion, inputs: Sequence[Description | None]) -> dict[Symbol, int]:
+def read_sizes(fusion: Fusion, inputs: Descriptions) -> dict[Symbol, int]:
     sizes: dict[Symbol, int] = {}
     origins: dict[Symbol, str] = {}
     for tensor, found in zip(fusion.inputs.values(), inputs, strict=True):
@@ -142,7 +145,7 @@ def read_sizes(fusion: Fusion, inputs: Sequence[Description | None]) -> dict[Sym
 
 
 def fresh_outputs(
-    fusion: Fusion, inputs: Sequence[Description | None], sizes: Mapping[Symbol, int], home: Home
+    fusion: Fusion, inputs: Descriptions, sizes: Mapping[Symbol, int], home: Home
 ) -> tuple[Description, ...]:
     """Row-major arrays, unless the schedule is automatic and all inputs of an output's shape lie in another order."""
     values = Values(sizes)
@@ -155,9 +158,9 @@ def fresh_outputs(
         if isinstance(fusion, OrderedFusion):
             outputs.append(dense(shape, tensor.dtype, fusion.orders[place], home))
             continue
-        orders = set(by_shape.get(shape, ()))
+        orders = by_shape.get(shape, set())
         follow = len(orders) == 1 and not fusion.is_scheduled
-        outputs.append(dense(shape, tensor.dtype, orders.pop() if follow else range(len(shape)), home))
+        outputs.append(dense(shape, tensor.dtype, next(iter(orders)) if follow else range(len(shape)), home))
     return tuple(outputs)
 
 

@@ -14,8 +14,7 @@ from fuser.errors import InputError
 from fuser.ir.dtypes import NAMES, as_dtype
 from fuser.ir.operations import DType
 from fuser.lower.context import VECTOR_BYTES
-from fuser.runtime.devices.interface import Array
-from fuser.runtime.homes import Description, Home, HostArray, axis_order, dense
+from fuser.runtime.homes import Array, Description, Home, HostArray, axis_order, dense
 
 
 class TorchHome(Home):

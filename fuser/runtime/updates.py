@@ -6,8 +6,11 @@ every read of it, then each element has been read for the last time when it is w
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from fuser.errors import InputError
 from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Index, Symbol, symbols
 from fuser.ir.operations import Elementwise, Reduction
@@ -26,11 +29,29 @@ from fuser.lower.kernel import (
     walk,
     writes,
 )
+from fuser.runtime.homes import Descriptions
+from fuser.runtime.overlap import overlapping
 from fuser.runtime.plan import Plan, Step
 
 Updates = tuple[tuple[int, int], ...]  # the slots of an input, and of an output with the same address and layout
 
 _REDUCE_NOTHING = ("pointwise", "transpose")
+
+
+def find_updates(arrays: Sequence[Any], described: Descriptions, count: int) -> Updates | None:
+    """The outputs that lie exactly on inputs, or None if any overlaps one otherwise. The first `count` are inputs."""
+    gpu = described[-1] and described[-1].home.gpu
+    slots = [slot for slot, found in enumerate(described) if found and found.home.gpu == gpu]
+    placed = [(found.home.address(arrays[slot]), found) for slot in slots if (found := described[slot])]
+    pairs = list(overlapping(placed, sum(slot < count for slot in slots)))
+    for first, second in pairs:
+        if slots[first] >= count:
+            raise InputError(
+                f"out[{slots[first] - count}] and out[{slots[second] - count}] overlap; "
+                "give each output memory of its own"
+            )
+    exact = all(placed[first] == placed[second] for first, second in pairs)
+    return tuple((slots[first], slots[second]) for first, second in pairs) if exact else None
 
 
 def in_place(fusion: Fusion, plan: Plan, updates: Updates, target: Target) -> tuple[Step, ...] | None:

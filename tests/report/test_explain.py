@@ -97,3 +97,11 @@ def test_an_empty_call_has_a_report(target):
 def test_occupancy_names_its_limit(launch, expected):
     found = occupancy(*launch)
     assert (found.blocks, found.share, found.limit) == expected
+
+
+def test_an_input_at_an_odd_address_is_explained_as_the_cpu_reads_it_in_place():
+    f = fuser.Fusion()
+    f.output(ops.sum(f.input("x", ("m", "n")), axis=0))
+    odd = np.zeros(1 + 4 * 48 * 64, np.uint8)[1:].view(np.float32).reshape(48, 64).T
+    plain, shifted = (fuser.explain(f, [x], target="cpu").kernels for x in (odd.copy("F"), odd))
+    assert shifted == plain

@@ -106,9 +106,6 @@ class Cuda:
         stream = home.stream
         return lambda *arguments: launch(grid, block, arguments, stream())
 
-    def synchronize(self) -> None:
-        self._gpu.synchronize()
-
     def load(self, code: Code) -> Launcher:
         with self.active():
             kernel = self._raw_kernel(code)

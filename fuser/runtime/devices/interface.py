@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from fuser.codegen.code import Code
-from fuser.runtime.homes import Array as Array
 from fuser.runtime.homes import Home
 
 Dim3 = tuple[int, int, int]

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from fuser.codegen.code import Code
 from fuser.errors import DeviceError
 from fuser.runtime.devices.emulator import abi
+from fuser.runtime.overlap import unions
 
 _KINDS = {"input": abi.INPUT, "output": abi.OUTPUT, "workspace": abi.OUTPUT, "zeroed": abi.ZEROED}
 _KINDS["updated"] = abi.ZEROED  # it too may be read before it is written
@@ -27,11 +28,11 @@ _SLOT_SHIFT = 36  # either way from a slot's middle, the reach of a 32-bit index
 class Arena:
     """One slot of address space for each array, then for each shared region, then one for the arguments."""
 
-    def __init__(self, code: Code, args: Sequence[Any]) -> None:
-        parameters = [(p, arg) for p, arg in zip(code.parameters, args, strict=True) if p.role != "scalar"]
+    def __init__(self, code: Code, arguments: Sequence[Any]) -> None:
+        parameters = [(p, value) for p, value in zip(code.parameters, arguments, strict=True) if p.role != "scalar"]
         arrays = [_as_bytes(array) for _, array in parameters]
         bounds = [byte_bounds(array) if array.size else (0, 0) for array in arrays]
-        regions = _overlaps([(region.offset, region.offset + region.size) for region in code.shared])
+        regions = unions([(region.offset, region.offset + region.size) for region in code.shared])
         count = len(arrays) + len(regions)
         self._memory, self.slot_shift = _reserve(count + 1, max((high - low for low, high in bounds), default=0))
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
@@ -43,20 +44,20 @@ class Arena:
             self._place(slot, _KINDS[parameter.role], array, *bounds[slot])
             for slot, ((parameter, _), array) in enumerate(zip(parameters, arrays, strict=True))
         ]
-        for low, _, members in _overlaps(bounds):
+        for low, _, members in unions(bounds):
             for slot in members:
                 self.buffers[slot].group, self.buffers[slot].origin = members[0], bounds[slot][0] - low
         for slot, (low, high, members) in enumerate(regions, len(arrays)):
             self.buffers[slot] = abi.Buffer(abi.SHARED, self._middle(slot) + low % 16, high - low, 16, 0, slot, low)
             self.labels.append("/".join(code.shared[member].label for member in members))
 
-        self.arguments = (ctypes.c_uint64 * len(args))()
+        self.arguments = (ctypes.c_uint64 * len(arguments))()
         address = self._middle(count)
-        for i, (parameter, arg) in enumerate(zip(code.parameters, args, strict=True)):
-            value = np.asarray(arg, parameter.dtype) if parameter.role == "scalar" else np.uint64(pointers.pop(0))
-            ctypes.memmove(address, value.tobytes(), value.itemsize)
+        for i, (parameter, value) in enumerate(zip(code.parameters, arguments, strict=True)):
+            passed = np.asarray(value, parameter.dtype) if parameter.role == "scalar" else np.uint64(pointers.pop(0))
+            ctypes.memmove(address, passed.tobytes(), passed.itemsize)
             self.arguments[i] = address
-            address += math.ceil(value.itemsize / 16) * 16
+            address += math.ceil(passed.itemsize / 16) * 16
 
     def _middle(self, slot: int) -> int:
         return self.address + ((2 * slot + 1) << (self.slot_shift - 1))
@@ -103,18 +104,6 @@ def _is_dense(array: NDArray[Any]) -> bool:
             return False
         covered += stride * (size - 1)
     return True
-
-
-def _overlaps(ranges: Sequence[tuple[int, int]]) -> list[tuple[int, int, list[int]]]:
-    """The unions of overlapping ranges, in ascending order, each with the indices of its members."""
-    groups: list[tuple[int, int, list[int]]] = []
-    for index in sorted(range(len(ranges)), key=ranges.__getitem__):
-        low, high = ranges[index]
-        if groups and low < groups[-1][1]:
-            groups[-1] = (groups[-1][0], max(high, groups[-1][1]), [*groups[-1][2], index])
-        else:
-            groups.append((low, high, [index]))
-    return groups
 
 
 def _reserve(slots: int, span: int) -> tuple[mmap.mmap, int]:

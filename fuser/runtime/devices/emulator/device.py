@@ -18,13 +18,13 @@ from fuser.runtime.devices.emulator.counts import Counts
 from fuser.runtime.devices.emulator.faults import Scene, describe
 from fuser.runtime.devices.emulator.library import Library
 from fuser.runtime.devices.emulator.toolchain import find_toolchain
-from fuser.runtime.devices.interface import Array, Dim3, Launch, Launcher
-from fuser.runtime.homes import Description, Home
+from fuser.runtime.devices.interface import Dim3, Launch, Launcher
+from fuser.runtime.homes import Array, Description, Home
 
-_MAX_GRID = (2**31 - 1, 65535, 65535)
-_MAX_BLOCK = (1024, 1024, 64)
-_MAX_THREADS = 1024
-_MAX_SHARED = 227 * 1024
+_LARGEST_GRID = (2**31 - 1, 65535, 65535)
+_LARGEST_BLOCK = (1024, 1024, 64)
+_MOST_THREADS = 1024
+_MOST_SHARED_BYTES = 227 * 1024
 
 
 class Emulator:
@@ -69,11 +69,11 @@ class EmulatedKernel:
         self._toolchain = find_toolchain()
         self._library = Library(self._toolchain, code, counting=counting)
 
-    def __call__(self, grid: Dim3, block: Dim3, args: Sequence[Any]) -> Counts | None:
-        _check_launch(self._code, grid, block, args)
-        arena, fault = self._run(self._library, grid, block, args)
+    def __call__(self, grid: Dim3, block: Dim3, arguments: Sequence[Any]) -> Counts | None:
+        _check_launch(self._code, grid, block, arguments)
+        arena, fault = self._run(self._library, grid, block, arguments)
         if fault.problem:
-            raise self._explain(fault, grid, block, args)
+            raise self._explain(fault, grid, block, arguments)
         arena.copy_back()
         if not self._counting:
             return None
@@ -84,37 +84,41 @@ class EmulatedKernel:
         return total
 
     def _run(
-        self, library: Library, grid: Dim3, block: Dim3, args: Sequence[Any], wanted: abi.Fault | None = None
+        self, library: Library, grid: Dim3, block: Dim3, arguments: Sequence[Any], wanted: abi.Fault | None = None
     ) -> tuple[Arena, abi.Fault]:
-        arena = Arena(self._code, args)
+        arena = Arena(self._code, arguments)
         memory = (arena.arguments, arena.buffers, len(arena.buffers), arena.address, arena.slot_shift)
         launch = abi.Launch(tuple(grid), tuple(block), *memory, self._counting, wanted or abi.Fault())
         library.run(launch)
         return arena, launch.fault
 
-    def _explain(self, first: abi.Fault, grid: Dim3, block: Dim3, args: Sequence[Any]) -> FuserError:
+    def _explain(self, first: abi.Fault, grid: Dim3, block: Dim3, arguments: Sequence[Any]) -> FuserError:
         """Launches are deterministic, so a second one with line numbers meets the same fault, and a third its rival."""
         if not first.culprit.depth:
             return DeviceError(f"kernel {self._code.name} is too large to emulate: {first.problem.decode()}")
         library = Library(self._toolchain, self._code, counting=self._counting, lines=True)
-        arena, fault = self._run(library, grid, block, args)
-        rival = self._run(library, grid, block, args, fault)[1] if fault.rival else None
+        arena, fault = self._run(library, grid, block, arguments)
+        rival = self._run(library, grid, block, arguments, fault)[1] if fault.rival else None
         if not fault.culprit.depth or (rival and not rival.culprit.depth):
             return KernelFault(f"kernel {self._code.name} faulted, but not again: were its arrays changed meanwhile?")
-        return KernelFault(describe(Scene(self._code, grid, block, args, arena, library.line_table()), fault, rival))
+        return KernelFault(
+            describe(Scene(self._code, grid, block, arguments, arena, library.line_table()), fault, rival)
+        )
 
 
-def _check_launch(code: Code, grid: Dim3, block: Dim3, args: Sequence[Any]) -> None:
+def _check_launch(code: Code, grid: Dim3, block: Dim3, arguments: Sequence[Any]) -> None:
     def refuse(reason: str) -> DeviceError:
         return DeviceError(f"kernel {code.name} cannot be launched with grid {grid} and block {block}: {reason}")
 
-    for what, sizes, limits in (("grid", grid, _MAX_GRID), ("block", block, _MAX_BLOCK)):
+    for what, sizes, limits in (("grid", grid, _LARGEST_GRID), ("block", block, _LARGEST_BLOCK)):
         for axis, size, limit in zip("xyz", sizes, limits, strict=True):
             if not 1 <= size <= limit:
                 raise refuse(f"the {what}'s {axis} must be from 1 to {limit}")
-    if math.prod(block) > _MAX_THREADS:
-        raise refuse(f"a block has at most {_MAX_THREADS} threads")
-    if code.shared_bytes > _MAX_SHARED:
-        raise refuse(f"it needs {code.shared_bytes} bytes of shared memory, and a block has at most {_MAX_SHARED}")
-    if len(args) != len(code.parameters):
-        raise refuse(f"it takes {len(code.parameters)} arguments, not {len(args)}")
+    if math.prod(block) > _MOST_THREADS:
+        raise refuse(f"a block has at most {_MOST_THREADS} threads")
+    if code.shared_bytes > _MOST_SHARED_BYTES:
+        raise refuse(
+            f"it needs {code.shared_bytes} bytes of shared memory, and a block has at most {_MOST_SHARED_BYTES}"
+        )
+    if len(arguments) != len(code.parameters):
+        raise refuse(f"it takes {len(code.parameters)} arguments, not {len(arguments)}")

@@ -22,7 +22,7 @@ class Scene:
     code: Code
     grid: Dim3
     block: Dim3
-    args: Sequence[Any]
+    arguments: Sequence[Any]
     arena: Arena
     table: list[tuple[int, int]]
 
@@ -66,7 +66,7 @@ def _place(scene: Scene, fault: abi.Fault, *, brief: bool = False) -> str:
         return repr(label)
     if buffer.kind == abi.SHARED:
         return f"{fault.size} bytes at byte {fault.offset} of {label!r} (shared, {buffer.span} bytes)"
-    arrays = [arg for p, arg in zip(scene.code.parameters, scene.args, strict=True) if p.role != "scalar"]
+    arrays = [value for p, value in zip(scene.code.parameters, scene.arguments, strict=True) if p.role != "scalar"]
     array = arrays[fault.buffer]
     offset = fault.offset + int(np.minimum(0, np.subtract(array.shape, 1) * array.strides).sum()) * bool(array.size)
     whole = all(step % array.itemsize == 0 for step in (offset, *array.strides))
