@@ -11,6 +11,7 @@ from fuser.scheduler.auto.formulas import Compute
 from fuser.scheduler.auto.groups import extent
 from fuser.scheduler.auto.segment import Access, Segment
 
+SECTOR_BYTES = 32
 LONG_FORMULA = 200  # instructions; beyond this, more copies of it only lengthen the compile
 STATISTIC_COST = 10
 
@@ -70,7 +71,7 @@ def _step(index: Index, axis: Symbol, lanes: int, example: Example) -> int | Non
 
 def cpu_lanes(segment: Segment, example: Example, target: Target) -> tuple[Symbol, int]:
     """The innermost axis that fills a hardware vector, and the lanes along it: several vectors hide their latency."""
-    hardware = max(target.vector_bytes // max(widest(segment.loads + segment.stores), 2), 2)
+    hardware = max(target.vector_bytes // max(widest(segment.accesses), 2), 2)
     long = (axis for axis in reversed(segment.axes) if not example.at_most(extent(axis), min(hardware, 8) - 1))
     axis = next(long, segment.axes[-1])
     if axis is not segment.axes[-1] or is_long(segment):

@@ -57,7 +57,11 @@ class _Lossless(TransformPropagator):
 class Draft:
     """Each pass over the reduced axes that needs a `repeated` formula computes it anew.
 
-    A `shared` formula gets a copy in shared memory that its consumers read. A `staged` store goes through one.
+    A `shared` formula gets a copy in shared memory that its consumers read. A `staged` access goes through such a copy,
+    so the tensors on its side of that, in `self.staged`, can walk a tile in an order of their own.
+
+    A `flat` draft can walk its rows as one run: all that varies along them has every axis, and their stores get a last
+    pass to themselves.
     """
 
     def __init__(
@@ -66,48 +70,56 @@ class Draft:
         repeated: Collection[Formula] = (),
         shared: Collection[Formula] = (),
         staged: Collection[Access] = (),
+        flat: bool = False,
     ) -> None:
         self.fusion = Fusion()
         self.axes = segment.kept + segment.reduced
         self.loads: list[TensorView] = []
         self.reductions: list[TensorView] = []
         self.references: list[TensorView] = []
-        self.copies: dict[Formula, TensorView] = {}
-        self._segment = segment
+        self.staged: dict[Access, list[TensorView]] = {}  # first the one that touches global memory
+        self._segment, self._flat = segment, flat
         self._coordinates: dict[Symbol, Index] = {axis: coordinate(place) for place, axis in enumerate(self.axes, 1)}
         self._inputs: dict[Argument, TensorView] = {}
         self._results: set[TensorView] = set()  # of reductions, with their reduced axes back as broadcasts
 
         made: dict[tuple[Formula, int], Operand] = {}
-        first: dict[Formula, Operand] = {}
-        for formula, passes in segment.passes(repeated).items():
+        late = segment.swept_stores if flat else ()
+        staged_loads = {load.formula: load for load in segment.loads if load in staged}
+        for formula, passes in segment.passes(repeated, late).items():
             for number in sorted(passes) if formula in repeated else [segment.computed_in(formula, passes)]:
                 operands = [made[o, number if o in repeated else -1] for o in formula.operands]
                 value = self._define(formula, operands)
-                if formula in shared:
-                    value = self.copies[formula] = self._copy(formula, value, formula.axes).set_memory("shared")
+                if formula in shared or formula in staged_loads:
+                    value = self._copy(formula, value, formula.axes).set_memory("shared")
+                    if formula in staged_loads:
+                        self.staged[staged_loads[formula]] = [self.loads[-1], value]
                 made[formula, number if formula in repeated else -1] = value
-                first.setdefault(formula, value)
-        self.stores: dict[Access, TensorView] = {}
         for store in segment.stores:
-            value = first[store.formula]
+            value = made[store.formula, segment.stored_in(store, late) if store.formula in repeated else -1]
             tensor = self._copy(store.formula, value, store.axes)
             if store in staged:
                 tensor = self._copy(store.formula, tensor.set_memory("shared"), store.axes)
-            self.stores[store] = tensor
-        self.fusion.outputs = list(self.stores.values())
+                self.staged[store] = [tensor]
+            self.fusion.outputs.append(tensor)
 
     @property
     def interface(self) -> Interface:
         inputs = {tensor: argument for argument, tensor in self._inputs.items()}
         outputs = [
-            Argument(replace(s.buffer, space="output"), substitute(s.offset, self._coordinates)) for s in self.stores
+            Argument(replace(store.buffer, space="output"), substitute(store.offset, self._coordinates))
+            for store in self._segment.stores
         ]
         return Interface({tensor: _as_input(argument) for tensor, argument in inputs.items()}, outputs)
 
     @property
     def tensors(self) -> list[TensorView]:
         return [tensor for tensor in self.fusion.tensors if not tensor.is_input]
+
+    @property
+    def unstaged(self) -> list[TensorView]:
+        staged = {tensor for tensors in self.staged.values() for tensor in tensors}
+        return [tensor for tensor in self.tensors if tensor not in staged]
 
     @property
     def unswept(self) -> list[TensorView]:
@@ -147,6 +159,8 @@ class Draft:
             spread_bindings(references)
 
     def _domain(self, axes: Collection[Symbol]) -> Domain:
+        if self._flat and any(axis in axes for axis in self._segment.reduced):
+            axes = self.axes
         return Domain.of(axis_of(size) for size in [1, *(extent(a) if a in axes else 1 for a in self.axes)])
 
     def _tensor(self, formula: Formula, operation: Operation, domain: Domain) -> TensorView:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fuser.ir.domain import equal_runs
-from fuser.ir.integers import Index, Symbol, by_index, product, symbols
-from fuser.ir.simplify import flatten, substitute, unflatten
+from fuser.ir.integers import Compound, Index, Symbol, atoms, by_index, product, symbols
+from fuser.ir.simplify import exact_quotient, flatten, substitute, unflatten
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Argument, Example
 from fuser.scheduler.auto.formulas import Fetch, Formula, Formulas, in_order
@@ -63,6 +63,22 @@ def extent(axis: Symbol) -> Index:
     return axis.extent
 
 
+def divisions(group: Group) -> Iterator[tuple[Symbol, tuple[Index, Index]]]:
+    """Each axis that a load over the whole space divides without remainder, and the extents of its two parts."""
+    for offset in (offset for offsets in group.loads.values() for offset in offsets):
+        for atom in atoms(offset) if symbols(offset) >= set(group.axes) else ():
+            if isinstance(atom, Compound) and atom.kind == "//" and isinstance(axis := atom.left, Symbol):
+                outer = exact_quotient(extent(axis), atom.right) if axis in group.axes else None
+                if outer is not None and outer != 1:
+                    yield axis, (outer, atom.right)
+
+
+def divide(group: Group, axis: Symbol, parts: Sequence[Symbol], formulas: Formulas) -> Group:
+    axes = tuple(part for own in group.axes for part in (parts if own is axis else [own]))
+    reduced = group.reduced.union(parts) - {axis} if group.reduced and axis in group.reduced else group.reduced
+    return Group.of(axes, reduced, _moved(group, {axis: flatten(parts, list(map(extent, parts)))}, formulas))
+
+
 def join(host: Group, guest: Group, formulas: Formulas, example: Example) -> Group | None:
     """Both in the host's space, if that saves work and each then reads the other's results just where they are made."""
     passed = [(offset, host.members[a].offset) for a in guest.loads if a in host.members for offset in guest.loads[a]]
@@ -78,12 +94,15 @@ def join(host: Group, guest: Group, formulas: Formulas, example: Example) -> Gro
         if any(substitute(ours, placement) != theirs for ours, theirs in passed):
             continue
         if passed or host.reduced is None or any(substitute(ours, placement) == theirs for ours, theirs in common):
-            moved = [
-                place(member.anchor, member.array, [substitute(i, placement) for i in member.index], formulas)
-                for member in guest.members.values()
-            ]
-            return _together(host, Group.of(host.axes, host.reduced, moved))
+            return _together(host, Group.of(host.axes, host.reduced, _moved(guest, placement, formulas)))
     return None
+
+
+def _moved(group: Group, placement: Placement, formulas: Formulas) -> list[Member]:
+    return [
+        place(member.anchor, member.array, [substitute(i, placement) for i in member.index], formulas)
+        for member in group.members.values()
+    ]
 
 
 def _together(host: Group, guest: Group) -> Group | None:

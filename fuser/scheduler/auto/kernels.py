@@ -12,10 +12,11 @@ from fuser.ir.fusion import Fusion
 from fuser.lower.context import Argument, Example, Interface, Target
 from fuser.lower.kernel import Kernel
 from fuser.lower.pipeline import lower
-from fuser.scheduler.auto import normalization, pointwise, reduction, transpose
+from fuser.scheduler.auto import crossed, normalization, pointwise, reduction, short_rows, transpose
+from fuser.scheduler.auto.access import widest
 from fuser.scheduler.auto.cleanup import clean, producers, refine_views
 from fuser.scheduler.auto.draft import Draft
-from fuser.scheduler.auto.groups import Group
+from fuser.scheduler.auto.groups import Group, extent
 from fuser.scheduler.auto.segment import Segment
 from fuser.scheduler.auto.segmenter import Segmenter
 from fuser.scheduler.auto.statistics import find_centred, fold_running
@@ -83,7 +84,7 @@ def schedule_automatically(
         group = pending.pop()
         computed = tuple(sorted({places[tensor] for tensor in segmenter.computed(group) if tensor in places}))
         try:
-            kernels.append(_build(segmenter.segment(group), len(kernels), computed, example, target))
+            kernels.append(_build(_segment(segmenter, group, example, target), len(kernels), computed, example, target))
             numbers |= dict.fromkeys(group.members, len(kernels) - 1)
         except ScheduleError as error:  # a limit of the chip, which no single anchor can reach
             if len(group.members) == 1:
@@ -105,8 +106,10 @@ def _choose(segment: Segment, example: Example, target: Target) -> tuple[str, Pa
     if not segment.reduced:
         tiles = transpose.choose(segment, example, target)
         return ("transpose", tiles) if tiles else ("pointwise", pointwise.choose(segment, example, target))
+    if rows := short_rows.choose(segment, example, target):
+        return "normalization" if segment.is_normalization else "reduction", rows
     if not segment.is_normalization:
-        return "reduction", reduction.choose(segment, example, target)
+        return "reduction", crossed.choose(segment, example, target) or reduction.choose(segment, example, target)
     tiling = normalization.choose(segment, example, target)
     return None if tiling is None else ("normalization", tiling)
 
@@ -117,10 +120,23 @@ def _in_registers(segmenter: Segmenter, group: Group, example: Example, target: 
         return False
     segment = segmenter.segment(group)
     _, tiling = _choose(segment, example, target) or ("", None)
+    if isinstance(tiling, short_rows.ShortRows):
+        return True
     if not isinstance(tiling, Tiling) or tiling.keep != "local":
         return False
     # A longer row leaves room for one block, whose loads and arithmetic would take turns.
-    return tiling.along <= 256 or any(not store.axes.isdisjoint(segment.reduced) for store in segment.stores)
+    return tiling.along <= 256 or bool(segment.swept_stores)
+
+
+def _segment(segmenter: Segmenter, group: Group, example: Example, target: Target) -> Segment:
+    """A view that merges axes, as in `x.T.reshape(-1)`, hides a transpose until they are apart again."""
+    if group.reduced is None and (finer := segmenter.divided(group, group.axes)) is not group:
+        segment = segmenter.segment(finer)
+        # A warp that takes turns among so few runs of memory still uses a sector of each.
+        interleaved = example.at_most(extent(segment.axes[-1]), widest(segment.accesses))
+        if not interleaved and transpose.choose(segment, example, target):
+            return segment
+    return segmenter.segment(group)
 
 
 def _build(segment: Segment, number: int, computed: tuple[int, ...], example: Example, target: Target) -> Scheduled:

@@ -35,6 +35,12 @@ def hints_at(tensors: Iterable[TensorView], places: Mapping[int, str]) -> Hints:
     return {tensor.loop[place]: how for tensor in tensors for place, how in places.items()}
 
 
+def stay_outside(draft: Draft, place: int) -> None:
+    """Keep work on the kept axes out of the loop over the reduced ones: inlining stops at an unrolled loop."""
+    for tensor in draft.unswept:
+        tensor.parallelize(place, "unroll")
+
+
 def inline(draft: Draft, hints: Hints, apart: Iterable[TensorView]) -> None:
     """Inline everything as deep as it goes, and give each loop its hint.
 

@@ -8,9 +8,10 @@ from dataclasses import replace
 from fuser.ir.dtypes import computed
 from fuser.ir.primitives import PRIMITIVES
 from fuser.lower.context import WARP, Example, Target, round_up
+from fuser.scheduler.auto.access import SECTOR_BYTES
 from fuser.scheduler.auto.formulas import Compute, Formula
 from fuser.scheduler.auto.loops import ceil_div
-from fuser.scheduler.auto.reduction import SECTOR_BYTES, SMALL, Shape, along_rows, describe, down_columns, on_cores
+from fuser.scheduler.auto.reduction import SMALL, Shape, along_rows, describe, down_columns, on_cores
 from fuser.scheduler.auto.segment import Segment, volume
 from fuser.scheduler.auto.tiling import Tiling, TilingOnCores
 
@@ -65,7 +66,9 @@ def _candidates(shape: Shape, threads: int) -> Iterator[Tiling]:
     if shape.inner:
         yield along_rows(shape, threads)
         return
-    narrowest = max(SECTOR_BYTES // (shape.lanes * shape.itemsize), 1) if shape.lanes > 1 else WARP
+    # A strip of one sector straddles two unless the rows begin on one.
+    fewest = WARP // 16 if shape.last * shape.itemsize % SECTOR_BYTES == 0 else WARP // 4
+    narrowest = fewest if shape.lanes > 1 else WARP
     for across in (WARP, WARP // 4, WARP // 16):
         if across >= narrowest:
             yield down_columns(shape, across, threads)

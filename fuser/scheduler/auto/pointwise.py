@@ -80,7 +80,7 @@ def choose(segment: Segment, example: Example, target: Target) -> Pointwise | Po
             return PointwiseOnCores(lanes, TASK_ELEMENTS // 16 // lanes, axis)
         whole = len(segment.axes) > 1 and example.at_most(extent(axis), 4 * TASK_ELEMENTS)
         return PointwiseOnCores(lanes, 0 if whole else TASK_ELEMENTS // lanes, axis)
-    lanes = vector_lanes(segment.loads + segment.stores, segment.axes[-1], len(segment.axes) == 1, example)
+    lanes = vector_lanes(segment.accesses, segment.axes[-1], len(segment.axes) == 1, example)
     streams = [load.buffer for load in segment.loads if len(load.axes) == len(segment.axes)]
     # A stencil's shifted loads ask for the same bytes, and take few registers.
     loaded = lanes * sum(buffer.dtype.itemsize for buffer in (streams if lanes > 1 else set(streams)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fuser.ir.integers import Index
 from fuser.lower.context import WARP, Example, Target
-from fuser.scheduler.auto.access import cost, cpu_lanes, vector_lanes, widest
+from fuser.scheduler.auto.access import SECTOR_BYTES, cost, cpu_lanes, vector_lanes, widest
 from fuser.scheduler.auto.groups import extent
 from fuser.scheduler.auto.loops import ceil_div, power_of_four, power_of_two
 from fuser.scheduler.auto.segment import Segment, volume
@@ -16,7 +16,6 @@ BLOCKS_PER_MULTIPROCESSOR = 4  # enough loads in flight to cover the latency of 
 SMALL = 1 << 18  # elements that take no longer than to pass results between blocks or kernels would
 FEWEST_TERMS = 32  # behind a block's partial result, so that those add little traffic
 SHORT_REDUCTION = 8  # this few terms are left to one thread
-SECTOR_BYTES = 32
 STRIP_BYTES = 16 * 1024  # of a CPU's accumulators, which the first cache holds
 TASK_ELEMENTS = 32 * 1024  # enough for a core to repay handing in a partial result
 STREAMS = 4  # a core fetches several runs of memory faster than one
@@ -47,7 +46,7 @@ class Shape:
 def describe(segment: Segment, example: Example, target: Target) -> tuple[Index, ...]:
     """The fields of `Shape`, as sizes to ask about."""
     last = segment.axes[-1]
-    inner, accesses = last in segment.reduced, segment.loads + segment.stores
+    inner, accesses = last in segment.reduced, segment.accesses
     alone = len(segment.reduced if inner else segment.kept) == 1
     lanes = vector_lanes(accesses, last, alone, example)
     sizes = volume(segment.kept), volume(segment.reduced), extent(last)
@@ -63,13 +62,17 @@ def choose(segment: Segment, example: Example, target: Target) -> Tiling | Tilin
 def _tiling(*fields: int) -> Tiling:
     shape = Shape(*fields)
     tiling = along_rows(shape, 256) if shape.inner else down_columns(shape, WARP, 256)
-    blocks, batches = shape.blocks(tiling), shape.batches(tiling)
-    if shape.kept * shape.reduced <= SMALL or (batches < 16 and blocks >= shape.multiprocessors):
-        return tiling
-    wanted = ceil_div(BLOCKS_PER_MULTIPROCESSOR * shape.multiprocessors, blocks)
-    fewest = ceil_div(FEWEST_TERMS * batches, shape.reduced)
-    chunk = power_of_four(max(batches // (2 * wanted), fewest))
-    return replace(tiling, chunk=chunk) if wanted > 1 and chunk < batches else tiling
+    sizes = shape.blocks(tiling), shape.batches(tiling), shape.kept, shape.reduced
+    return replace(tiling, chunk=chunk_of_batches(*sizes, shape.multiprocessors))
+
+
+def chunk_of_batches(blocks: int, batches: int, kept: int, reduced: int, multiprocessors: int) -> int:
+    """The batches for one block, or 0 if the `blocks` over the kept axes are enough."""
+    if kept * reduced <= SMALL or (batches < 16 and blocks >= multiprocessors):
+        return 0
+    wanted = ceil_div(BLOCKS_PER_MULTIPROCESSOR * multiprocessors, blocks)
+    chunk = power_of_four(max(batches // (2 * wanted), ceil_div(FEWEST_TERMS * batches, reduced)))
+    return chunk if wanted > 1 and chunk < batches else 0
 
 
 def along_rows(shape: Shape, most_threads: int) -> Tiling:
@@ -112,7 +115,7 @@ def on_cores(segment: Segment, example: Example, target: Target, strip_bytes: in
         strip_bytes //= 16
     if example.at_most(volume(segment.reduced), SHORT_REDUCTION):  # as many streams as a processor follows
         return TilingOnCores(lanes, 1, 1, 0, axis)
-    strip = max(strip_bytes // (lanes * widest(segment.loads + segment.stores)), 1)
+    strip = max(strip_bytes // (lanes * widest(segment.accesses)), 1)
     return TilingOnCores(lanes, 1 if example.at_most(extent(segment.reduced[-1]), 15) else STREAMS, strip, 0, axis)
 
 

@@ -51,6 +51,14 @@ class Segment:
     def loads(self) -> list[Access]:
         return _loads(self.formulas)
 
+    @property
+    def accesses(self) -> list[Access]:
+        return self.loads + self.stores
+
+    @property
+    def swept_stores(self) -> list[Access]:
+        return [store for store in self.stores if not store.axes.isdisjoint(self.reduced)]
+
     @cached_property
     def ready(self) -> dict[Formula, int]:
         """The first pass over the reduced axes in which each formula can be had: for a fold, the one after its own."""
@@ -65,16 +73,20 @@ class Segment:
     def swept_except(self, held: Collection[Formula]) -> set[Formula]:
         return {formula for formula in self.formulas if self.is_swept(formula) and formula not in held}
 
-    def passes(self, repeated: Collection[Formula] = ()) -> dict[Formula, set[int]]:
+    def passes(self, repeated: Collection[Formula] = (), late: Collection[Access] = ()) -> dict[Formula, set[int]]:
         """The passes that need each formula. One that is not `repeated` is computed in the first of them alone."""
         needed: dict[Formula, set[int]] = {formula: set() for formula in self.formulas}
         for store in self.stores:
-            needed[store.formula].add(self.ready[store.formula])
+            needed[store.formula].add(self.stored_in(store, late))
         for formula in reversed(self.formulas):
             own = needed[formula] if formula in repeated else {self.computed_in(formula, needed[formula])}
             for operand in formula.operands:
                 needed[operand] |= own
         return needed
+
+    def stored_in(self, store: Access, late: Collection[Access]) -> int:
+        """The first pass that can make the store, or if it is `late` one that follows all others."""
+        return max(self.ready.values()) + 1 if store in late else self.ready[store.formula]
 
     def computed_in(self, formula: Formula, passes: Collection[int]) -> int:
         return self.ready[formula] - 1 if isinstance(formula.rule, Fold) else min(passes)
@@ -83,7 +95,7 @@ class Segment:
     def is_normalization(self) -> bool:
         """Whether it runs along the reduced axes again once a reduction is done."""
         again = [f.operands[0] for f in self.formulas if isinstance(f.rule, Fold)]
-        again += [store.formula for store in self.stores if not store.axes.isdisjoint(self.reduced)]
+        again += [store.formula for store in self.swept_stores]
         return bool(self.reduced) and any(self.ready[formula] for formula in again)
 
     def held(self) -> list[list[Formula]]:

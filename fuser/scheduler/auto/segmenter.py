@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from fuser.ir.fusion import Fusion
-from fuser.ir.integers import Compound, Index, Symbol, atoms, index_symbol, product
+from fuser.ir.integers import Index, Symbol, index_symbol, product
 from fuser.ir.operations import Reduction, coordinate
-from fuser.ir.simplify import exact_quotient, flatten
+from fuser.ir.simplify import flatten
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Argument, Example, Interface
 from fuser.lower.kernel import Buffer
 from fuser.scheduler.auto.cleanup import choose_anchors, producers
-from fuser.scheduler.auto.formulas import Fetch, Formula, Formulas, in_order
-from fuser.scheduler.auto.groups import Group, extent, join, place
+from fuser.scheduler.auto.formulas import Formulas
+from fuser.scheduler.auto.groups import Group, divide, divisions, join, place
 from fuser.scheduler.auto.segment import Segment, close, memory_order
 
 MOST_FORMULAS = 2000  # in one kernel: compile time grows faster than its length
@@ -80,23 +80,30 @@ class Segmenter:
             stores[array] = [*outputs, array] if needed and array not in outputs else outputs
         return close(group, stores, self._formulas, self._example)
 
+    def divided(self, group: Group, axes: Collection[Symbol]) -> Group:
+        """The same group, with each of these axes in parts where a view made it of several that lie apart in memory."""
+        whole = set(group.axes).difference(axes)
+        while found := next((found for found in divisions(group) if found[0] not in whole), None):
+            axis, sizes = found
+            parts = [index_symbol(f"c{next(self._names)}", size) for size in sizes]
+            group = divide(group, axis, parts, self._formulas)
+        return group
+
     def _add(self, anchor: TensorView) -> None:
         shape = [self._canonical(axis.extent) for axis in anchor.logical]
         index: list[Index] = [0 if size == 1 else index_symbol(f"c{next(self._names)}", size) for size in shape]
         kinds = {i: axis.kind for i, axis in zip(index, anchor.logical, strict=True) if isinstance(i, Symbol)}
-        parts = self._parts(self._formulas.define(anchor, index), kinds)
-        whole, axes = tuple(kinds), tuple(part for axis in kinds for part in parts[axis])
-        reduced = frozenset(part for axis in kinds if kinds[axis] == "reduction" for part in parts[axis])
+        axes, reduced = tuple(kinds), frozenset(axis for axis in kinds if kinds[axis] == "reduction")
         # Consumers never read an output that rounds.
         exact = (a for a in self._outputs.get(anchor, ()) if a.buffer.dtype == anchor.dtype or not anchor.consumers)
-        array = next(exact, None) or self._temporary(anchor, index, whole)
-        index = [flatten(parts[i], list(map(extent, parts[i]))) if isinstance(i, Symbol) else i for i in index]
+        array = next(exact, None) or self._temporary(anchor, index, axes)
         member = place(anchor, array, index, self._formulas)
         self._arrays[anchor] = array
         if self._example.equal(product(map(self._canonical, anchor.shape)), 0):
             return
         group = Group.of(axes, reduced if isinstance(anchor.operation, Reduction) else None, [member])
-        self._alone[array] = self._maker[array] = group
+        # The parts can be put in memory order, as the channels and pixels of a channels-last group must.
+        group = self._alone[array] = self._maker[array] = self.divided(group, reduced)
         neighbours = [source for source in group.loads if source in self._maker][::-1]
         for source in group.loads:
             neighbours += self._readers.setdefault(source, [])[-NEIGHBOURS:]
@@ -110,21 +117,6 @@ class Segmenter:
                     self.refusals.append((neighbour, array, merged))
                 else:
                     group = merged
-
-    def _parts(self, formula: Formula, kinds: Mapping[Symbol, str]) -> dict[Symbol, list[Symbol]]:
-        """Each axis, in two if it is reduced and a view made it of two that lie apart in memory.
-
-        The parts can then be put in memory order, as the channels and pixels of a channels-last group must.
-        """
-        parts = {axis: [axis] for axis in kinds}
-        loads = (f.rule for f in in_order([formula]) if isinstance(f.rule, Fetch) and len(f.axes) == len(kinds))
-        for atom in (atom for load in loads for atom in atoms(load.offset) if isinstance(atom, Compound)):
-            axis = atom.left
-            if atom.kind == "//" and isinstance(axis, Symbol) and kinds.get(axis) == "reduction":
-                outer = exact_quotient(extent(axis), atom.right)
-                if outer not in (None, 1):
-                    parts[axis] = [index_symbol(f"c{next(self._names)}", size) for size in (outer, atom.right)]
-        return parts
 
     def _temporary(self, anchor: TensorView, index: Sequence[Index], axes: tuple[Symbol, ...]) -> Argument:
         """A dense array whose axes lie in the same order as those of what it is computed from."""

@@ -9,7 +9,7 @@ from fuser.ir.integers import Symbol
 from fuser.ir.tensor import TensorView
 from fuser.scheduler.auto.draft import Draft
 from fuser.scheduler.auto.formulas import Formula
-from fuser.scheduler.auto.loops import hints_at, inline, merge_run
+from fuser.scheduler.auto.loops import hints_at, inline, merge_run, stay_outside
 from fuser.scheduler.auto.segment import Segment
 from fuser.scheduler.staging import rfactor
 
@@ -58,7 +58,7 @@ class Tiling:
         shared = segment.held()[0] if self.keep == "shared" else []
         draft = Draft(segment, () if self.keep == "local" else segment.swept_except(shared), shared)
         draft.propagate(tile, {0: "blockIdx.x", _SPLITS: "blockIdx.y", _ACROSS: across, _ALONG: along})
-        _stay_outside(draft, _SERIAL)
+        stay_outside(draft, _SERIAL)
         places = {_ROWS if self.rows > 1 else _UNROLL: "unroll", _LANES: "vectorize"}
         hints = hints_at(draft.tensors, places)
         if self.keep != "local" and self.unroll > 1:  # each batch of loads is folded first, which keeps long sums short
@@ -107,7 +107,7 @@ class TilingOnCores:
                 reference.split(1, self.chunk).reorder({1: 0})
 
         draft.propagate(tile, {0: "cores"})
-        _stay_outside(draft, 2 if self.chunk else 1)
+        stay_outside(draft, 2 if self.chunk else 1)
         places = {-1: "vectorize"} if inner and self.streams == 1 else {-1: "vectorize", -2: "unroll"}
         hints = hints_at(draft.tensors, places)
         for reduction in draft.reductions:
@@ -122,9 +122,3 @@ class TilingOnCores:
                 hints |= hints_at([rfactor(reduction, serial)], places)
         inline(draft, hints, apart=())
         return draft
-
-
-def _stay_outside(draft: Draft, place: int) -> None:
-    """Keep work on the kept axes out of the loop over the reduced ones: inlining stops at an unrolled loop."""
-    for tensor in draft.unswept:
-        tensor.parallelize(place, "unroll")

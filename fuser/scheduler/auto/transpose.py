@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from fuser.ir.integers import Symbol
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Example, Target
-from fuser.scheduler.auto.access import vector_lanes, widest
+from fuser.scheduler.auto.access import SECTOR_BYTES, vector_lanes, widest
 from fuser.scheduler.auto.draft import Draft
 from fuser.scheduler.auto.groups import extent
 from fuser.scheduler.auto.loops import hints_at, inline, merge_run, power_of_two
@@ -34,8 +34,7 @@ class Transpose:
 
     def schedule(self, segment: Segment) -> Draft:
         """[blocks, unroll, threads, lanes], where the last three walk a tile by rows, or by columns if crossing."""
-        loads = [access.formula for access in self.crossing if access in segment.loads]
-        draft = Draft(segment, shared=loads, staged=self.crossing)
+        draft = Draft(segment, staged=self.crossing)
         places = {axis: place for place, axis in enumerate(draft.axes, 1)}
         others = [axis for axis in draft.axes if axis not in self.down + self.across]
 
@@ -49,12 +48,9 @@ class Transpose:
             reference.reorder([0, 2, 1] if by_columns else [0, 1, 2])
             reference.split(2, self.lanes).merge(1).split(1, THREADS)
 
-        copies = list(draft.copies.values())
-        crossing = {*copies, *(edge.producer for copy in copies for edge in copy.producer_edges())}
-        crossing.update(draft.stores[access] for access in self.crossing if access in draft.stores)
         bindings = {0: "blockIdx.x", 2: "threadIdx.x"}
-        draft.propagate(lambda t: tile(t, by_columns=True), bindings, (t for t in draft.tensors if t in crossing))
-        draft.propagate(lambda t: tile(t, by_columns=False), bindings, (t for t in draft.tensors if t not in crossing))
+        draft.propagate(lambda t: tile(t, by_columns=True), bindings, chain(*draft.staged.values()))
+        draft.propagate(lambda t: tile(t, by_columns=False), bindings, draft.unstaged)
         inline(draft, hints_at(draft.tensors, {1: "unroll", 3: "vectorize"}), apart=draft.loads)
         return draft
 
@@ -71,11 +67,9 @@ class TransposeOnCores:
 
     def schedule(self, segment: Segment) -> Draft:
         """[cores, block row, row, block column, lanes], in another order for what crosses."""
-        loads = [access.formula for access in self.crossing if access in segment.loads]
-        draft = Draft(segment, shared=loads, staged=self.crossing)
-        turned = list(draft.copies.values())
-        crossing = [edge.producer for copy in turned for edge in copy.producer_edges()]
-        crossing += [draft.stores[access] for access in self.crossing if access in draft.stores]
+        draft = Draft(segment, staged=self.crossing)
+        crossing = [tensors[0] for tensors in draft.staged.values()]
+        turned = [copy for tensors in draft.staged.values() for copy in tensors[1:]]
 
         def tile(reference: TensorView) -> None:
             reference.reorder({draft.axes.index(self.down) + 1: -2})
@@ -93,34 +87,45 @@ class TransposeOnCores:
         return draft
 
 
-def choose(segment: Segment, example: Example, target: Target) -> Transpose | TransposeOnCores | None:
-    """None unless an array that is as large as a tile runs along another axis than the last."""
-    if len(segment.axes) < 2:
-        return None
-    last, accesses = segment.axes[-1], segment.loads + segment.stores
+def find_crossing(segment: Segment, example: Example) -> tuple[tuple[Symbol, ...], tuple[Access, ...]]:
+    """The accesses that move along the last axis but lie along one other, and the order of the first one's axes."""
     orders = {
         access: order
-        for access in accesses
+        for access in segment.accesses
         if access in segment.stores or not access.formula.operands
-        if (order := own_order(access, segment.axes, example)) and last in order[:-1]
-        if step_along(access.offset, order[-1], example) * access.buffer.dtype.itemsize < 32
+        if (order := own_order(access, segment.axes, example)) and segment.axes[-1] in order[:-1]
+        if step_along(access.offset, order[-1], example) * access.buffer.dtype.itemsize < SECTOR_BYTES
     }
-    if not orders:
+    order = next(iter(orders.values()), ())
+    return order, tuple(access for access in orders if orders[access][-1] is order[-1])[:MOST_TILES]
+
+
+def tile_edge(crossing: Sequence[Access]) -> int:
+    return min(max(EDGE_BYTES // widest(crossing), 16), 64)
+
+
+def tile_lanes(segment: Segment, crossing: Sequence[Access], down: Symbol, example: Example) -> int:
+    others = [access for access in segment.accesses if access not in crossing]
+    return min(vector_lanes(crossing, down, False, example), vector_lanes(others, segment.axes[-1], False, example))
+
+
+def choose(segment: Segment, example: Example, target: Target) -> Transpose | TransposeOnCores | None:
+    """None unless an array that is as large as a tile runs along another axis than the last."""
+    order, crossing = find_crossing(segment, example)
+    if not crossing:
         return None
-    order = next(iter(orders.values()))
-    crossing = tuple(access for access in orders if orders[access][-1] is order[-1])[:MOST_TILES]
     if target.is_cpu:
         side = min(max(target.vector_bytes // widest(crossing), 2), 8)
         edge = CPU_EDGE if sum(access.buffer.dtype.itemsize for access in crossing) <= 8 else CPU_EDGE // 2
-        if example.at_most(extent(last), 4 * side - 1) or example.at_most(extent(order[-1]), 4 * side - 1):
+        if example.at_most(extent(segment.axes[-1]), 4 * side - 1) or example.at_most(extent(order[-1]), 4 * side - 1):
             return None
         return TransposeOnCores(edge, side, 2 * side, order[-1], crossing)
     across = _tail(segment.axes, [order[-1]])
     down = _tail(order, across)
-    edge = min(max(EDGE_BYTES // widest(crossing), 16), 64)
-    height, width = example.ask(_tile_shape, volume(down), volume(across), edge)
-    others = [access for access in accesses if access not in crossing]
-    lanes = min(vector_lanes(crossing, down[-1], False, example), vector_lanes(others, last, False, example))
+    if example.at_most(volume(down + across), THREADS - 1):  # a warp covers much of so small a matrix as it is
+        return None
+    height, width = example.ask(_tile_shape, volume(down), volume(across), tile_edge(crossing))
+    lanes = tile_lanes(segment, crossing, down[-1], example)
     lanes = lanes if height == width else 1  # no padding frees vectors in a narrow tile of bank conflicts
     return Transpose(height, width, lanes, down, across, crossing)
 
@@ -131,5 +136,8 @@ def _tail(axes: Sequence[Symbol], stop: Sequence[Symbol]) -> tuple[Symbol, ...]:
 
 def _tile_shape(rows: int, columns: int, edge: int) -> tuple[int, int]:
     """Square, unless one side is so short that the other must make up the area."""
-    narrow = edge if min(rows, columns) > edge // 4 else max(power_of_two(min(rows, columns)), 4)
-    return (narrow, edge * edge // narrow) if rows < columns else (edge * edge // narrow, narrow)
+    short = min(rows, columns)
+    if short > edge // 4:
+        return edge, edge
+    narrow, long = short if short <= 4 else power_of_two(short), edge * edge // power_of_two(short)
+    return (narrow, long) if rows < columns else (long, narrow)

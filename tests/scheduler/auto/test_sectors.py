@@ -1,0 +1,111 @@
+"""Layouts in which a plain walk would waste sectors: short unaligned rows, crossed arrays, and hidden transposes."""
+
+import numpy as np
+import pytest
+
+import fuser
+from tests.support.machine_code import machine_code
+from tests.support.running import assert_close, normal, run_on
+
+MANY = 32 * 132 + 5  # rows of float32 that fill the chip, and end within a block
+
+
+def softmax(x, axis=-1):
+    e = np.exp(x - x.max(axis=axis, keepdims=True))
+    return e / e.sum(axis=axis, keepdims=True)
+
+
+def add_and_standardize(x, r, w):
+    h = x + r
+    return h, (h - h.mean(axis=-1, keepdims=True)) / h.std(axis=-1, keepdims=True) * w, h.max(axis=-1)
+
+
+def unshuffled(x):
+    n, c, h, w = x.shape
+    return x.reshape(n, c, h // 2, 2, w // 2, 2).transpose(0, 1, 3, 5, 2, 4).reshape(n, 4 * c, h // 2, w // 2) + 1
+
+
+def sum_and_transpose(a, b):
+    both = a + b.T
+    return both.sum(axis=1), both, both.T * 2
+
+
+def pixels(*shape):
+    return np.random.default_rng(0).integers(0, 255, shape, np.uint8)
+
+
+# The formula, its inputs, and the least sector efficiency.
+CASES = {
+    "sums of rows of 9": (lambda x: x.sum(axis=1), lambda: [normal(MANY, 9)], 0.9),
+    "sums of rows of 50": (lambda x: x.sum(axis=1), lambda: [normal(MANY, 50)], 0.9),
+    "sums of rows that begin off a vector": (lambda x: x.sum(axis=1), lambda: [normal(MANY + 1, 17)[1:]], 0.75),
+    "maxima of rows of halves": (lambda x: x.max(axis=1), lambda: [normal(2 * MANY, 13).astype(np.float16)], 0.75),
+    "softmax of rows of 17": (softmax, lambda: [normal(MANY, 17)], 0.9),
+    "masked softmax of rows of 33": (
+        lambda x, mask: softmax(x + mask),
+        lambda: [normal(43, 3, 33, 33), normal(43, 1, 33, 33, seed=1)],
+        0.9,
+    ),
+    "several results of rows of 10": (
+        add_and_standardize,
+        lambda: [normal(MANY, 10), normal(MANY, 10, seed=1), normal(10)],
+        0.9,
+    ),
+    "softmax down 20 columns": (lambda x: softmax(x, 0), lambda: [normal(1000, 20)], 0.9),
+    "row sums of crossed arrays": (lambda a, b: (a + b.T).sum(axis=1), lambda: [normal(72, 96), normal(96, 72)], 0.9),
+    "column sums of crossed arrays, shared among blocks": (
+        lambda a, b, w: (a * b.T).sum(axis=0) * w,
+        lambda: [normal(2800, 96), normal(96, 2800), normal(96)],
+        0.9,
+    ),
+    "distance from symmetry": (lambda a: abs(a - a.T).max(), lambda: [normal(101, 101)], 0.75),
+    "a sum beside a transpose": (sum_and_transpose, lambda: [normal(64, 96), normal(96, 64)], 0.9),
+    "flattened transpose": (lambda x: x.T.reshape(-1) + 1, lambda: [normal(96, 64)], 0.9),
+    "pixel unshuffle": (unshuffled, lambda: [normal(2, 3, 32, 64)], 0.9),
+    "bytes to planes": (lambda x: x.transpose(2, 0, 1).reshape(-1) + 1, lambda: [pixels(48, 64, 3)], 0.9),
+    "planes to bytes": (lambda x: x.transpose(1, 2, 0).reshape(-1) + 1, lambda: [pixels(3, 48, 64)], 0.9),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_one_kernel_is_right_and_loads_once_in_whole_sectors(name):
+    formula, make, efficiency = CASES[name]
+    inputs = make()
+    fusion = fuser.jit(formula).fusion(*inputs)
+    exact = formula(*(x.astype(np.float64) if x.dtype.kind == "f" else x for x in inputs))
+    results = run_on("emulator", fusion, inputs)
+    assert_close(results, *(exact if isinstance(exact, tuple) else [exact]))
+
+    assert len(fuser.explain(fusion, inputs).kernels) == 1
+    counts = fuser.profile(fusion, inputs, device="emulator")
+    assert counts.sector_efficiency >= efficiency
+    assert counts.bank_conflicts == 0
+    assert counts.bytes_read + counts.bytes_written <= 1.1 * sum(a.nbytes for a in (*inputs, *results))
+
+
+def test_a_flattened_transpose_is_tiled_on_a_cpu_too():
+    x = normal(130, 70)
+    fusion = fuser.jit(lambda x: x.T.reshape(-1) + 1).fusion(x)
+    assert_close(run_on("cpu", fusion, [x]), x.T.reshape(-1).astype(np.float64) + 1)
+    assert [kernel.scheduler for kernel in fuser.explain(fusion, [x], target="cpu").kernels] == ["transpose"]
+
+
+def test_tiny_matrices_do_not_get_a_block_each():
+    x = normal(1000, 3, 3)
+    fusion = fuser.jit(lambda x: x + x.transpose(0, 2, 1)).fusion(x)
+    assert_close(run_on("emulator", fusion, [x]), x.astype(np.float64) + x.transpose(0, 2, 1))
+    (kernel,) = fuser.explain(fusion, [x]).kernels
+    assert np.prod(kernel.grid) * np.prod(kernel.block) < 2 * x.size
+
+
+@pytest.mark.parametrize(
+    ("formula", "shapes"),
+    [(softmax, [(1_000_000, 77)]), (lambda a, b: (a + b.T).sum(axis=1), [(2048, 8192), (8192, 2048)])],
+)
+def test_at_full_size_they_fill_the_chip_with_wide_loads_and_no_spills(formula, shapes):
+    inputs = [np.empty(shape, np.float32) for shape in shapes]
+    (kernel,) = fuser.explain(fuser.jit(formula).fusion(*inputs), inputs).kernels
+    code = machine_code(kernel.source)
+    assert np.prod(kernel.grid) >= 4 * 132
+    assert code.load_widths[16]
+    assert not (code.spill_bytes or code.uses_local_memory or code.divides_integers)
