@@ -5,31 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fuser.ir.integers import Compound, Index, Symbol, by_index, polynomial, symbols
-from fuser.ir.primitives import PRIMITIVES
 from fuser.lower.context import VECTOR_BYTES, Example, Target
-from fuser.scheduler.auto.formulas import Compute
 from fuser.scheduler.auto.groups import extent
 from fuser.scheduler.auto.segment import Access, Segment
 
 SECTOR_BYTES = 32
-LONG_FORMULA = 200  # instructions; beyond this, more copies of it only lengthen the compile
-STATISTIC_COST = 10
 
 
 def widest(accesses: Sequence[Access]) -> int:
     """The largest item size among the accesses that are repeated along the most axes."""
     most = max((len(access.axes) for access in accesses), default=0)
     return max((access.buffer.dtype.itemsize for access in accesses if len(access.axes) == most), default=4)
-
-
-def cost(segment: Segment) -> int:
-    """The instructions that its formulas compute with."""
-    names = (formula.rule.primitive for formula in segment.formulas if isinstance(formula.rule, Compute))
-    return sum(PRIMITIVES[name].cost if name in PRIMITIVES else STATISTIC_COST for name in names)
-
-
-def is_long(segment: Segment) -> bool:
-    return cost(segment) > LONG_FORMULA
 
 
 def vector_lanes(accesses: Sequence[Access], axis: Symbol, has_tail: bool, example: Example) -> int:
@@ -74,7 +60,7 @@ def cpu_lanes(segment: Segment, example: Example, target: Target) -> tuple[Symbo
     hardware = max(target.vector_bytes // max(widest(segment.accesses), 2), 2)
     long = (axis for axis in reversed(segment.axes) if not example.at_most(extent(axis), min(hardware, 8) - 1))
     axis = next(long, segment.axes[-1])
-    if axis is not segment.axes[-1] or is_long(segment):
+    if axis is not segment.axes[-1] or segment.is_long:
         return axis, hardware
     # A masked tail is slow, so a short row gets several vectors only if they divide it.
     roomy = len(segment.axes) == 1 or example.ask(_suits, extent(axis), 4 * hardware)

@@ -1,23 +1,17 @@
-"""Merge equal tensors, drop dead ones, and choose which of the rest may pass through memory."""
+"""Simplify a fusion before it is cut: refine its views, merge equal tensors, and drop dead ones."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable
 from dataclasses import fields, is_dataclass
-from typing import NamedTuple
 
 from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Symbol, product, size_symbol
-from fuser.ir.operations import Constant, Elementwise, Iota, Read, Reduction, operands, with_operands
-from fuser.ir.primitives import PRIMITIVES
+from fuser.ir.operations import Constant, operands, with_operands
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Example
 from fuser.lower.halves import hold_unrounded
-
-MOST_INLINED = 64  # operations in one formula, which bounds how deep its expansion recurses
-MOST_REPEATED_LOADS = 2  # to store a value and load it again costs two accesses
-MOST_REPEATED_COST = 100  # in instructions
 
 
 def refine_views(fusion: Fusion, example: Example) -> None:
@@ -72,75 +66,3 @@ def _spelled(part: object) -> Hashable:
     if is_dataclass(part):
         return type(part).__name__, *(_spelled(getattr(part, field.name)) for field in fields(part))
     return tuple(map(_spelled, part)) if isinstance(part, tuple) else part
-
-
-class _Work(NamedTuple):
-    cost: int
-    is_full_load: bool = False
-    is_iota: bool = False
-    is_statistic: bool = False  # a reduction's result, in a tensor of the same size
-
-
-def choose_anchors(fusion: Fusion) -> list[TensorView]:
-    """The outputs, the reductions, and what is too dear to compute again wherever it is needed.
-
-    Every other tensor is inlined into these. An anchor reaches memory only if another kernel reads it.
-    """
-    outputs = set(fusion.outputs)
-    anchors = []
-    inlined: dict[TensorView, dict[Hashable, _Work]] = {}  # the work behind a tensor, keyed so that shared work is one
-    for tensor in fusion.tensors:
-        if tensor.is_scalar:
-            inlined[tensor] = {}
-            continue
-        work = _work(tensor, inlined)
-        if not tensor.is_input and (tensor in outputs or _is_dear(tensor, work)):
-            anchors.append(tensor)
-        if tensor.is_input or (anchors and anchors[-1] is tensor):
-            statistic = isinstance(tensor.operation, Reduction) or any(part.is_statistic for part in work.values())
-            work = {id(tensor): _Work(0, is_full_load=True, is_statistic=statistic)}
-        inlined[tensor] = work
-    return anchors
-
-
-def _work(tensor: TensorView, inlined: dict[TensorView, dict[Hashable, _Work]]) -> dict[Hashable, _Work]:
-    operation = tensor.operation
-    primitive = PRIMITIVES.get(operation.primitive) if isinstance(operation, Elementwise) else None
-    work: dict[Hashable, _Work] = {
-        id(tensor): _Work(
-            primitive.cost if primitive else isinstance(operation, Elementwise), False, isinstance(operation, Iota)
-        )
-    }
-    for producer in producers(tensor):
-        stretched, alike = _stretches(tensor, producer), product(tensor.shape) == product(producer.shape)
-        for key, part in inlined[producer].items():
-            moved = (id(tensor), key) if isinstance(operation, Read) else key
-            work[hash(moved)] = part._replace(
-                is_full_load=part.is_full_load and not stretched, is_statistic=part.is_statistic and alike
-            )
-    return work
-
-
-def _stretches(consumer: TensorView, producer: TensorView) -> bool:
-    """Whether the consumer reads each of the producer's elements many times, by broadcasting."""
-    shape, root = producer.shape, consumer.root
-    edges = (edge for edge in consumer.producer_edges() if edge.producer is producer)
-    return any(shape[ours] == 1 and root[theirs].extent != 1 for edge in edges for ours, theirs in edge.pairs)
-
-
-def _is_dear(tensor: TensorView, work: dict[Hashable, _Work]) -> bool:
-    if isinstance(tensor.operation, Reduction) or len(work) > MOST_INLINED:
-        return True
-    cost = sum(part.cost for part in work.values())
-    costly = cost > MOST_REPEATED_COST
-    free = cost and any(part.is_statistic for part in work.values())  # the reduction's own kernel can finish it
-    if len(tensor.consumers) > 1 and (costly or sum(part.is_full_load for part in work.values()) > MOST_REPEATED_LOADS):
-        return True
-    for consumer in tensor.consumers:
-        read = consumer.operation
-        gathered = isinstance(read, Read) and read.operand is tensor and read.lookups
-        if (costly or free) and _stretches(consumer, tensor):
-            return True
-        if gathered and any(part.is_iota for part in work.values()):
-            return True
-    return False

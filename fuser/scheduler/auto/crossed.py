@@ -10,10 +10,10 @@ from fuser.ir.simplify import ceil_div
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Example, Target
 from fuser.scheduler.auto.draft import Draft
-from fuser.scheduler.auto.groups import extent
+from fuser.scheduler.auto.groups import extent, volume
 from fuser.scheduler.auto.loops import hints_at, inline, merge_run, stay_outside
 from fuser.scheduler.auto.reduction import chunk_of_batches
-from fuser.scheduler.auto.segment import Access, Segment, volume
+from fuser.scheduler.auto.segment import Access, Segment
 from fuser.scheduler.auto.transpose import THREADS, find_crossing, tile_edge, tile_lanes
 from fuser.scheduler.staging import rfactor
 

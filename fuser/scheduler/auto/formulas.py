@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from fuser.ir.domain import equal_runs
 from fuser.ir.integers import Index, Symbol, index_symbol, symbols
@@ -16,6 +16,10 @@ from fuser.ir.primitives import PRIMITIVES
 from fuser.ir.simplify import Condition, Facts, check, flatten, substitute, unflatten
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Argument
+
+Node = TypeVar("Node")
+
+STATISTIC_COST = 10  # instructions, to start or finish a running statistic
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,13 @@ class Formula:
     def array(self) -> Argument | None:
         return self.rule.array if isinstance(self.rule, Fetch) else None
 
+    @property
+    def cost(self) -> int:
+        """The instructions that it computes with, apart from its operands."""
+        if not isinstance(self.rule, Compute):
+            return 0
+        return PRIMITIVES[self.rule.primitive].cost if self.rule.primitive in PRIMITIVES else STATISTIC_COST
+
 
 def indices_of(rule: Rule) -> list[Index]:
     if isinstance(rule, Fetch):
@@ -90,14 +101,19 @@ def with_indices(rule: Rule, change: Callable[[Index], Index]) -> Rule:
 
 def in_order(roots: Iterable[Formula], also: Callable[[Formula], Sequence[Formula]] = lambda _: ()) -> list[Formula]:
     """The roots and all behind them, as operands or by `also`, each just before it is first needed."""
-    done: dict[Formula, None] = {}
+    return post_order(roots, lambda formula: (*also(formula), *formula.operands[::-1]))
+
+
+def post_order(roots: Iterable[Node], needs: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """Each node after all that it needs, of which the last comes first."""
+    done: dict[Node, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
-        formula, ready = stack.pop()
+        node, ready = stack.pop()
         if ready:
-            done[formula] = None
-        elif formula not in done:
-            stack += [(formula, True), *((needed, False) for needed in (*also(formula), *formula.operands[::-1]))]
+            done[node] = None
+        elif node not in done:
+            stack += [(node, True), *((needed, False) for needed in needs(node))]
     return list(done)
 
 

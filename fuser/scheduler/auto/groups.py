@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fuser.ir.domain import equal_runs
@@ -53,14 +53,29 @@ class Group:
         return tuple(axis for axis in self.axes if axis not in (self.reduced or ()))
 
 
+def visible(anchor: TensorView, index: Sequence[Index]) -> list[Index]:
+    """The index without its reduced axes, as the anchor's readers see it."""
+    return [i for i, axis in zip(index, anchor.logical, strict=True) if axis.kind != "reduction"]
+
+
 def place(anchor: TensorView, array: Argument, index: Sequence[Index], formulas: Formulas) -> Member:
-    visible = [i for i, axis in zip(index, anchor.logical, strict=True) if axis.kind != "reduction"]
-    return Member(anchor, array, tuple(index), formulas.define(anchor, index), formulas.offset(array, visible))
+    return Member(
+        anchor, array, tuple(index), formulas.define(anchor, index), formulas.offset(array, visible(anchor, index))
+    )
 
 
 def extent(axis: Symbol) -> Index:
     assert axis.extent is not None
     return axis.extent
+
+
+def volume(axes: Iterable[Symbol]) -> Index:
+    return product(map(extent, axes))
+
+
+def flat(axes: Sequence[Symbol]) -> Index:
+    """The place of a point in row-major order."""
+    return flatten(axes, list(map(extent, axes)))
 
 
 def divisions(group: Group) -> Iterator[tuple[Symbol, tuple[Index, Index]]]:
@@ -76,7 +91,7 @@ def divisions(group: Group) -> Iterator[tuple[Symbol, tuple[Index, Index]]]:
 def divide(group: Group, axis: Symbol, parts: Sequence[Symbol], formulas: Formulas) -> Group:
     axes = tuple(part for own in group.axes for part in (parts if own is axis else [own]))
     reduced = group.reduced.union(parts) - {axis} if group.reduced and axis in group.reduced else group.reduced
-    return Group.of(axes, reduced, _moved(group, {axis: flatten(parts, list(map(extent, parts)))}, formulas))
+    return Group.of(axes, reduced, _moved(group, {axis: flat(parts)}, formulas))
 
 
 def join(host: Group, guest: Group, formulas: Formulas, example: Example) -> Group | None:
@@ -126,13 +141,9 @@ def _placements(
         if host.reduced and dependent:
             choices.append([(guest.axes, host.kept)])
     for classes in choices:
-        if all(example.equal(_volume(ours), _volume(theirs)) for ours, theirs in classes):
+        if all(example.equal(volume(ours), volume(theirs)) for ours, theirs in classes):
             for link in [*links, (0, 0)]:
                 yield {axis: index for ours, theirs in classes for axis, index in _align(ours, theirs, *link).items()}
-
-
-def _volume(axes: Sequence[Symbol]) -> Index:
-    return product(map(extent, axes))
 
 
 def _align(ours: Sequence[Symbol], theirs: Sequence[Symbol], our_offset: Index, their_offset: Index) -> Placement:
@@ -149,8 +160,7 @@ def _align(ours: Sequence[Symbol], theirs: Sequence[Symbol], our_offset: Index, 
             free.remove(twin)
     rest = [axis for axis in ours if axis not in placement]
     for old, new in equal_runs(list(map(extent, free)), list(map(extent, rest))):
-        flat = flatten(free[old], list(map(extent, free[old])))
-        placement.update(zip(rest[new], unflatten(flat, list(map(extent, rest[new]))), strict=True))
+        placement.update(zip(rest[new], unflatten(flat(free[old]), list(map(extent, rest[new]))), strict=True))
     return placement
 
 

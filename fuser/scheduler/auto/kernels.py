@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from fuser.errors import ScheduleError
 from fuser.ir.domain import IterDomain
@@ -12,19 +11,11 @@ from fuser.ir.fusion import Fusion
 from fuser.lower.context import Argument, Example, Interface, Target
 from fuser.lower.kernel import Kernel
 from fuser.lower.pipeline import lower
-from fuser.scheduler.auto import crossed, normalization, pointwise, reduction, short_rows, transpose
-from fuser.scheduler.auto.access import widest
+from fuser.scheduler.auto.choice import best_segment, choose, holds_rows
 from fuser.scheduler.auto.cleanup import clean, producers, refine_views
-from fuser.scheduler.auto.draft import Draft
-from fuser.scheduler.auto.groups import Group, extent
 from fuser.scheduler.auto.segment import Segment
 from fuser.scheduler.auto.segmenter import Segmenter
 from fuser.scheduler.auto.statistics import find_centred, fold_running
-from fuser.scheduler.auto.tiling import Tiling
-
-
-class Parameters(Protocol):
-    def schedule(self, segment: Segment) -> Draft: ...
 
 
 @dataclass(frozen=True)
@@ -60,17 +51,13 @@ def schedule_automatically(
 
     def segmented() -> Segmenter:
         clean(private)
-        return Segmenter(private, interface, free_slot, example, lambda s: _choose(s, example, target) is not None)
+        return Segmenter(private, interface, free_slot, example, lambda s: choose(s, example, target) is not None)
 
     refine_views(private, example)
     segmenter = segmented()
     if centred := [] if target.is_cpu else find_centred(private):
-        fast = {
-            m.anchor
-            for g in segmenter.groups()
-            if _in_registers(segmenter, g, example, target)
-            for m in g.members.values()
-        }
+        groups = (g for g in segmenter.groups() if g.reduced and holds_rows(segmenter.segment(g), example, target))
+        fast = {member.anchor for group in groups for member in group.members.values()}
         slow = [found for found in centred if found.total not in fast]
         for found in slow:
             fold_running(private, found)
@@ -84,7 +71,9 @@ def schedule_automatically(
         group = pending.pop()
         computed = tuple(sorted({places[tensor] for tensor in segmenter.computed(group) if tensor in places}))
         try:
-            kernels.append(_build(_segment(segmenter, group, example, target), len(kernels), computed, example, target))
+            kernels.append(
+                _build(best_segment(segmenter, group, example, target), len(kernels), computed, example, target)
+            )
             numbers |= dict.fromkeys(group.members, len(kernels) - 1)
         except ScheduleError as error:  # a limit of the chip, which no single anchor can reach
             if len(group.members) == 1:
@@ -102,45 +91,8 @@ def schedule_automatically(
     return [replace(kernel, cuts=tuple(sorted(found.items()))) for kernel, found in zip(kernels, cuts, strict=True)]
 
 
-def _choose(segment: Segment, example: Example, target: Target) -> tuple[str, Parameters] | None:
-    if not segment.reduced:
-        tiles = transpose.choose(segment, example, target)
-        return ("transpose", tiles) if tiles else ("pointwise", pointwise.choose(segment, example, target))
-    if rows := short_rows.choose(segment, example, target):
-        return "normalization" if segment.is_normalization else "reduction", rows
-    if not segment.is_normalization:
-        return "reduction", crossed.choose(segment, example, target) or reduction.choose(segment, example, target)
-    tiling = normalization.choose(segment, example, target)
-    return None if tiling is None else ("normalization", tiling)
-
-
-def _in_registers(segmenter: Segmenter, group: Group, example: Example, target: Target) -> bool:
-    """Whether rows are held in registers, and that is better than to fold them as they arrive."""
-    if not group.reduced:
-        return False
-    segment = segmenter.segment(group)
-    _, tiling = _choose(segment, example, target) or ("", None)
-    if isinstance(tiling, short_rows.ShortRows):
-        return True
-    if not isinstance(tiling, Tiling) or tiling.keep != "local":
-        return False
-    # A longer row leaves room for one block, whose loads and arithmetic would take turns.
-    return tiling.along <= 256 or bool(segment.swept_stores)
-
-
-def _segment(segmenter: Segmenter, group: Group, example: Example, target: Target) -> Segment:
-    """A view that merges axes, as in `x.T.reshape(-1)`, hides a transpose until they are apart again."""
-    if group.reduced is None and (finer := segmenter.divided(group, group.axes)) is not group:
-        segment = segmenter.segment(finer)
-        # A warp that takes turns among so few runs of memory still uses a sector of each.
-        interleaved = example.at_most(extent(segment.axes[-1]), widest(segment.accesses))
-        if not interleaved and transpose.choose(segment, example, target):
-            return segment
-    return segmenter.segment(group)
-
-
 def _build(segment: Segment, number: int, computed: tuple[int, ...], example: Example, target: Target) -> Scheduled:
-    chosen = _choose(segment, example, target)
+    chosen = choose(segment, example, target)
     if chosen is None:
         raise ScheduleError("no scheduler takes this segment")
     name, parameters = chosen

@@ -12,20 +12,6 @@ from fuser.scheduler.inlining import inline_most
 Hints = dict[IterDomain, str]
 
 
-def power_of_two(value: int) -> int:
-    """The least one that is not below `value`."""
-    return 1 << max(value - 1, 0).bit_length()
-
-
-def power_of_four(value: int) -> int:
-    """The least one that is not below `value`. Classes this coarse let few kernels serve all sizes."""
-    return 1 << (max(value - 1, 0).bit_length() + 1 & ~1)
-
-
-def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
-
-
 def merge_run(tensor: TensorView, first: int, count: int) -> None:
     for _ in range(count - 1):
         tensor.merge(first)

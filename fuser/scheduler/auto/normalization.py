@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fuser.ir.dtypes import computed
-from fuser.ir.primitives import PRIMITIVES
 from fuser.lower.context import WARP, Example, Target, round_up
 from fuser.scheduler.auto.access import SECTOR_BYTES
 from fuser.scheduler.auto.formulas import Compute, Formula
-from fuser.scheduler.auto.loops import ceil_div
-from fuser.scheduler.auto.reduction import SMALL, Shape, along_rows, describe, down_columns, on_cores
-from fuser.scheduler.auto.segment import Segment, volume
-from fuser.scheduler.auto.tiling import Tiling, TilingOnCores
+from fuser.scheduler.auto.groups import volume
+from fuser.scheduler.auto.reduction import SMALL
+from fuser.scheduler.auto.rounding import ceil_div
+from fuser.scheduler.auto.segment import Segment
+from fuser.scheduler.auto.tiling import Shape, Tiling, along_rows, describe, down_columns
+from fuser.scheduler.auto.tiling_on_cores import TilingOnCores, whole_to_a_core
 
 # A thread's registers for its part of a row: up to 256 threads, few enough for several blocks on a multiprocessor.
 ROW_BYTES = {256: 128, 512: 256}
@@ -76,7 +77,7 @@ def _candidates(shape: Shape, threads: int) -> Iterator[Tiling]:
 
 def _on_cores(segment: Segment, example: Example, target: Target) -> TilingOnCores | None:
     """A row is still in the caches for the later passes, which so compute again whatever is cheap."""
-    tiling, reduced = on_cores(segment, example, target, NARROW_STRIP_BYTES), volume(segment.reduced)
+    tiling, reduced = whole_to_a_core(segment, example, target, NARROW_STRIP_BYTES), volume(segment.reduced)
     width = 1 if tiling.axis in segment.reduced else tiling.strip * tiling.lanes
     if not example.at_most(volume(segment.axes), SMALL):
         few = example.at_most(volume(segment.kept), FEWEST_ROWS * width - 1)
@@ -86,7 +87,7 @@ def _on_cores(segment: Segment, example: Example, target: Target) -> TilingOnCor
     cost: dict[Formula, int] = {}
     held: list[Formula] = []
     for formula in filter(segment.is_swept, segment.formulas):
-        own = PRIMITIVES[formula.rule.primitive].cost if isinstance(formula.rule, Compute) else 1
+        own = formula.cost if isinstance(formula.rule, Compute) else 1
         cost[formula] = own + sum(cost.get(operand, 0) for operand in set(formula.operands))
         size = reduced * width * formula.dtype.itemsize
         dear = formula in candidates and cost[formula] > MOST_REPEATED_COST

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from fuser.ir.integers import Symbol
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Example, Target
-from fuser.scheduler.auto.access import cpu_lanes, is_long, vector_lanes
+from fuser.scheduler.auto.access import cpu_lanes, vector_lanes
 from fuser.scheduler.auto.draft import Draft
-from fuser.scheduler.auto.groups import extent
+from fuser.scheduler.auto.groups import extent, volume
 from fuser.scheduler.auto.loops import hints_at, inline, merge_run
-from fuser.scheduler.auto.segment import Segment, volume
+from fuser.scheduler.auto.segment import Segment
 
 THREADS = 128
 BYTES_IN_FLIGHT = 64  # per thread
@@ -86,7 +86,7 @@ def choose(segment: Segment, example: Example, target: Target) -> Pointwise | Po
     loaded = lanes * sum(buffer.dtype.itemsize for buffer in (streams if lanes > 1 else set(streams)))
     unroll = min(max(BYTES_IN_FLIGHT // max(loaded, 1), 1), 4 if lanes > 1 else 8)
     enough = 2 * target.multiprocessors * THREADS * lanes * unroll
-    small = is_long(segment) or (unroll > 1 and example.at_most(volume(segment.axes), enough))
+    small = segment.is_long or (unroll > 1 and example.at_most(volume(segment.axes), enough))
     if small or unroll == 1 or len(segment.axes) == 1:
         return Pointwise(lanes, 1 if small else unroll)
     within_rows = example.ask(_fills_blocks, extent(segment.axes[-1]), THREADS * lanes * unroll)

@@ -12,10 +12,12 @@ from fuser.ir.simplify import flatten
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import Argument, Example, Interface
 from fuser.lower.kernel import Buffer
-from fuser.scheduler.auto.cleanup import choose_anchors, producers
-from fuser.scheduler.auto.formulas import Formulas
-from fuser.scheduler.auto.groups import Group, divide, divisions, join, place
-from fuser.scheduler.auto.segment import Segment, close, memory_order
+from fuser.scheduler.auto.anchors import choose_anchors
+from fuser.scheduler.auto.cleanup import producers
+from fuser.scheduler.auto.formulas import Formulas, in_order, post_order
+from fuser.scheduler.auto.groups import Group, divide, divisions, join, place, visible
+from fuser.scheduler.auto.order import close, memory_order
+from fuser.scheduler.auto.segment import Segment, loads_in
 
 MOST_FORMULAS = 2000  # in one kernel: compile time grows faster than its length
 MOST_ARRAYS = 128  # a kernel's parameters must fit in 4 KiB
@@ -45,15 +47,7 @@ class Segmenter:
 
     def groups(self) -> list[Group]:
         """In an order in which each comes after those that it reads from."""
-        done: dict[Group, None] = {}
-        stack = [(group, False) for group in reversed(self._maker.values())]
-        while stack:
-            group, ready = stack.pop()
-            if ready:
-                done[group] = None
-            elif group not in done:
-                stack += [(group, True), *((source, False) for source in self._sources(group))]
-        return list(done)
+        return post_order(self._maker.values(), self._sources)
 
     def apart(self, group: Group) -> list[Group]:
         """The group's anchors, one to a group."""
@@ -120,9 +114,9 @@ class Segmenter:
 
     def _temporary(self, anchor: TensorView, index: Sequence[Index], axes: tuple[Symbol, ...]) -> Argument:
         """A dense array whose axes lie in the same order as those of what it is computed from."""
-        order = memory_order(axes, [self._formulas.define(anchor, index)], [], self._example)
-        visible = [i for i, axis in zip(index, anchor.logical, strict=True) if axis.kind != "reduction"]
-        places = [visible.index(axis) for axis in order if axis in visible]
+        order = memory_order(axes, loads_in(in_order([self._formulas.define(anchor, index)])), self._example)
+        kept = visible(anchor, index)
+        places = [kept.index(axis) for axis in order if axis in kept]
         shape = [self._canonical(anchor.shape[axis]) for axis in places]
         buffer = Buffer(anchor.name, anchor.dtype, "output", product(shape), next(self._slots))
         return Argument(buffer, flatten([coordinate(axis) for axis in places], shape))
@@ -153,13 +147,5 @@ class Segmenter:
         return (self._maker[array] for array in group.loads if self._maker.get(array, group) is not group)
 
     def _reaches_by_a_third(self, source: Group, reader: Group) -> bool:
-        stack = [group for group in self._sources(reader) if group is not source]
-        seen = set(stack)
-        while stack:
-            for earlier in self._sources(stack.pop()):
-                if earlier is source:
-                    return True
-                if earlier not in seen:
-                    seen.add(earlier)
-                    stack.append(earlier)
-        return False
+        thirds = (group for group in self._sources(reader) if group is not source)
+        return source in post_order(thirds, self._sources)

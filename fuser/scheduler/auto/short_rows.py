@@ -11,16 +11,15 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from fuser.ir.domain import split
-from fuser.ir.simplify import flatten
 from fuser.ir.tensor import TensorView
 from fuser.lower.context import VECTOR_BYTES, WARP, Example, Target
 from fuser.lower.shared import BANK_BYTES
-from fuser.scheduler.auto.access import is_long, vector_lanes, widest
+from fuser.scheduler.auto.access import vector_lanes, widest
 from fuser.scheduler.auto.draft import Draft
 from fuser.scheduler.auto.formulas import Fold, in_order
-from fuser.scheduler.auto.groups import extent
+from fuser.scheduler.auto.groups import extent, flat, volume
 from fuser.scheduler.auto.loops import hints_at, inline, merge_run, stay_outside
-from fuser.scheduler.auto.segment import Access, Segment, volume
+from fuser.scheduler.auto.segment import Access, Segment
 
 SHORTEST = 9  # elements; a warp covers several shorter rows as it is
 LONGEST_BYTES = 512
@@ -98,12 +97,12 @@ def _last_pass(draft: Draft) -> dict[TensorView, None]:
 
 def choose(segment: Segment, example: Example, target: Target) -> ShortRows | None:
     row = segment.axes[-1]
-    if target.is_cpu or segment.reduced != (row,) or is_long(segment):
+    if target.is_cpu or segment.reduced != (row,) or segment.is_long:
         return None
     terms = set(in_order(formula for formula in segment.formulas if isinstance(formula.rule, Fold)))
     folded = (load for load in segment.loads if load.formula in terms and not load.formula.operands)
     staged = [load for load in folded if load.axes > {row}]
-    run = flatten(segment.axes, list(map(extent, segment.axes)))
+    run = flat(segment.axes)
     if all(load.offset != run for load in staged):
         return None
     sizes = volume(segment.kept), extent(row), widest(staged), sum(load.buffer.dtype.itemsize for load in staged)

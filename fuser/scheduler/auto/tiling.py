@@ -1,17 +1,22 @@
-"""The loops of a reduction or normalization, inner or outer."""
+"""The loops that reductions and normalizations share on a GPU, along rows or down columns."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
-from fuser.ir.integers import Symbol
+from fuser.ir.integers import Index
 from fuser.ir.tensor import TensorView
+from fuser.lower.context import WARP, Example, Target
+from fuser.scheduler.auto.access import SECTOR_BYTES, vector_lanes, widest
 from fuser.scheduler.auto.draft import Draft
-from fuser.scheduler.auto.formulas import Formula
+from fuser.scheduler.auto.groups import extent, volume
 from fuser.scheduler.auto.loops import hints_at, inline, merge_run, stay_outside
+from fuser.scheduler.auto.rounding import ceil_div, power_of_two
 from fuser.scheduler.auto.segment import Segment
 from fuser.scheduler.staging import rfactor
+
+SHORT_REDUCTION = 8  # this few terms are left to one thread
 
 _ROWS, _ACROSS, _SERIAL, _SPLITS, _UNROLL, _ALONG, _LANES = range(1, 8)
 
@@ -69,56 +74,61 @@ class Tiling:
 
 
 @dataclass(frozen=True)
-class TilingOnCores:
-    """The lanes run along `axis`. If that is kept, a core takes a `strip` of vectors down the reduced axes, or one
-    of that many equal `strips`.
+class Shape:
+    """What the heuristics know. `last` is the extent of the axis that memory runs along."""
 
-    `batch` terms are folded on their own first. With a `chunk`, cores share the first reduced axis, that many batches
-    or rows each, and otherwise the kept axes. `streams` rows or batches are read side by side.
-    Of the formulas that several passes of a normalization need, only the `held` ones are computed just once.
-    """
-
+    kept: int
+    reduced: int
+    last: int
+    inner: int
     lanes: int
-    batch: int
-    strip: int
-    chunk: int
-    axis: Symbol = field(repr=False)
-    strips: int = 0
-    streams: int = 1
-    held: tuple[Formula, ...] = field(default=(), repr=False)
+    itemsize: int
+    multiprocessors: int
 
-    def schedule(self, segment: Segment) -> Draft:
-        """[kept, reduced..., batch, lanes] along rows, and [kept, reduced..., strip, batch, lanes] down columns."""
-        draft = Draft(segment, segment.swept_except(self.held))
-        inner, kept = self.axis in segment.reduced, len(segment.kept) + 1
-        batched = self.batch > 1
+    def blocks(self, tiling: Tiling) -> int:
+        vectors = self.kept if self.inner else ceil_div(self.kept, self.lanes)
+        return ceil_div(vectors, (tiling.across or ceil_div(self.last, self.lanes)) * tiling.rows)
 
-        def tile(reference: TensorView) -> None:
-            reference.reorder({draft.axes.index(self.axis) + 1: -1}).split(-1, self.lanes)
-            if inner and batched:
-                reference.split(-2, self.batch)
-            elif not inner:
-                reference.split(-2, self.strips or self.strip, inner=not self.strips).reorder({-3: kept - 1})
-                reference.split(-3, self.batch).reorder({-3: -2})
-            merge_run(reference, 0, kept)
-            if self.streams > 1:
-                reference.split(-3, self.streams).reorder({-3: -2})
-            if self.chunk:
-                reference.split(1, self.chunk).reorder({1: 0})
+    def batches(self, tiling: Tiling) -> int:
+        """How many times a block's threads load, if it has the reduced axes to itself."""
+        return ceil_div(self.reduced, tiling.along * tiling.unroll * (self.lanes if self.inner else 1))
 
-        draft.propagate(tile, {0: "cores"})
-        stay_outside(draft, 2 if self.chunk else 1)
-        places = {-1: "vectorize"} if inner and self.streams == 1 else {-1: "vectorize", -2: "unroll"}
-        hints = hints_at(draft.tensors, places)
-        for reduction in draft.reductions:
-            if inner or batched:
-                hints |= hints_at([rfactor(reduction, [-3 if self.streams > 1 else -2])], places)
-            serial = [
-                p
-                for p, axis in enumerate(reduction.loop[:-1])
-                if axis.kind == "reduction" and axis.parallel == "serial"
-            ]
-            if inner and serial:  # each lane keeps its own total to the end
-                hints |= hints_at([rfactor(reduction, serial)], places)
-        inline(draft, hints, apart=())
-        return draft
+
+def describe(segment: Segment, example: Example, target: Target) -> tuple[Index, ...]:
+    """The fields of `Shape`, as sizes to ask about."""
+    last = segment.axes[-1]
+    inner, accesses = last in segment.reduced, segment.accesses
+    alone = len(segment.reduced if inner else segment.kept) == 1
+    lanes = vector_lanes(accesses, last, alone, example)
+    sizes = volume(segment.kept), volume(segment.reduced), extent(last)
+    return *sizes, inner, lanes, widest(accesses), target.multiprocessors
+
+
+def along_rows(shape: Shape, most_threads: int) -> Tiling:
+    """Threads along the row. A row that is shorter than a warp shares one with others, and gets unrolled with them."""
+    unroll = 4 if shape.lanes > 1 else 8
+    vectors = ceil_div(shape.reduced, shape.lanes)
+    # A quarter of a warp covers whole sectors only if the rows begin on one.
+    fewest = WARP // 4 if shape.lanes > 1 and shape.reduced * shape.itemsize % SECTOR_BYTES == 0 else WARP
+    if vectors <= (WARP // 4 if shape.lanes > 1 else WARP):
+        along = (2 if vectors <= 2 else 8) if shape.lanes > 1 else max(power_of_two(vectors), 4)
+        return Tiling(True, shape.lanes, 128 // along, along, unroll=1, rows=unroll // 2)
+    enough = (threads for threads in (WARP // 4, WARP, 128, 256) if threads >= fewest and threads * unroll >= vectors)
+    along = next(enough, most_threads)
+    if shape.lanes > 4 and 2 * vectors <= along * unroll == WARP:  # as 128 halves would leave every other load idle
+        along //= 2
+    return Tiling(True, shape.lanes, max(128 // along, 1), along, unroll)
+
+
+def down_columns(shape: Shape, across: int, threads: int) -> Tiling:
+    """Threads along the kept axis, where memory runs, and the rest of the block down the reduced ones."""
+    unroll = 4 if shape.lanes > 1 else 8
+    if shape.reduced <= SHORT_REDUCTION:
+        return Tiling(False, shape.lanes, 128, 1, unroll)
+    vectors = ceil_div(shape.last, shape.lanes)
+    if shape.lanes > 1 and shape.kept == shape.last:
+        # A block of unknown size gets the registers and shared memory of the largest, which vectors cannot afford.
+        across = next((narrow for narrow in (2, 8, 16) if vectors <= narrow <= across), across)
+    elif vectors < across:  # a warp then runs on from one row into the next
+        return Tiling(False, shape.lanes, 0, threads // (2 if vectors <= 2 else 8 if vectors <= 8 else WARP), unroll)
+    return Tiling(False, shape.lanes, across, threads // across, unroll)

@@ -11,9 +11,11 @@ from fuser.ir.tensor import TensorView
 from fuser.lower.context import Example, Target
 from fuser.scheduler.auto.access import SECTOR_BYTES, vector_lanes, widest
 from fuser.scheduler.auto.draft import Draft
-from fuser.scheduler.auto.groups import extent
-from fuser.scheduler.auto.loops import hints_at, inline, merge_run, power_of_two
-from fuser.scheduler.auto.segment import Access, Segment, own_order, step_along, volume
+from fuser.scheduler.auto.groups import extent, volume
+from fuser.scheduler.auto.loops import hints_at, inline, merge_run
+from fuser.scheduler.auto.order import own_order, step_along
+from fuser.scheduler.auto.rounding import power_of_two
+from fuser.scheduler.auto.segment import Access, Segment
 
 THREADS = 128
 EDGE_BYTES = 128  # a tile's row is one line of the cache, and covers each bank once
