@@ -98,7 +98,9 @@ def spread_bindings(references: Sequence[TensorView]) -> None:
                     matches.setdefault(axis, []).append(other)
                     matches.setdefault(other, []).append(axis)
 
-    bound = {axis: axis.parallel for tensor in references for axis in tensor.loop if axis.parallel in LAUNCHED}
+    # Unbound loops spread too. In `x[:, None] - x` both axes match through `x`, and each keeps what is nearer to it.
+    loops = sorted((axis for tensor in references for axis in tensor.loop), key=lambda a: a.parallel not in LAUNCHED)
+    bound = {axis: axis.parallel for axis in loops}
     queue = deque(bound)
     while queue:
         axis = queue.popleft()
@@ -108,7 +110,7 @@ def spread_bindings(references: Sequence[TensorView]) -> None:
                 queue.append(other)
 
     # Nearest first, and after a tensor's other bindings: in `y + y.T` two of its axes match, and one must yield.
-    changed = [axis for axis in bound if axis in owner and owner[axis] not in given]
+    changed = [axis for axis, how in bound.items() if how in LAUNCHED and axis in owner and owner[axis] not in given]
     for axis in changed:
         axis.parallel = "serial"
     for axis in changed:
