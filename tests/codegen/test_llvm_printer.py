@@ -79,6 +79,13 @@ def test_only_large_aligned_outputs_are_streamed(shape, streams):
     assert ("vmovntps" in text, "sfence" in text) == (streams, streams)
 
 
+def test_cores_pass_their_sums_to_the_last_by_an_acquire_and_a_release():
+    """No run shows it: one thread takes the cores in order, and x86 orders all atomics."""
+    x = empty(101, 45)
+    text = assembly(source(schedules.column_sum(x), x, target="cpu:neon"))
+    assert re.search(r"ldaxr.*stlxr|ldaddal|ldadd4_acq_rel", text, re.DOTALL)
+
+
 def test_the_next_row_is_fetched_during_the_longest_pass():
     x = empty(2048, 2048)
     (fetching,) = (loop for loop in straight_loops(source(schedules.softmax(x), x)) if count(loop, "prefetch"))

@@ -9,6 +9,7 @@ import fuser
 from fuser import ops
 from fuser.lower.arithmetic import magic_multiplier, magic_shift
 from tests.lower.kernels import body_of, centred_rows, guards_of, pointwise, sass_of, spread
+from tests.support.fences import fenced_bytes
 from tests.support.running import assert_close, normal
 
 
@@ -42,6 +43,7 @@ def test_a_multiplier_and_a_shift_divide_every_31_bit_number():
 def test_indices_have_64_bits_only_where_some_offset_needs_them(shape, strides, kind):
     f, inputs = pointwise(("m", "n"), "int8"), [unbacked(shape, strides)]
     assert f"const {kind} tx" in body_of(f, inputs)
+    assert set(re.findall(r"\b(?:int|long long)\b", body_of(f, inputs))) == {kind}
     assert sass_of(f, inputs).count("STG")
 
 
@@ -54,6 +56,50 @@ def test_a_kernel_for_small_arrays_is_not_reused_for_huge_ones():
     f = pointwise(dtype="int8")
     assert "const int tx" in body_of(f, [unbacked((64,), (1,))])
     assert "const long long tx" in body_of(f, [unbacked((2**32,), (1,))])
+
+
+def far_apart(rows, pitch):
+    """Rows of distinct bytes. The memory between them is never touched, and so never taken."""
+    x = np.ndarray((rows, pitch), np.int8, fenced_bytes(rows * pitch, at_end=False))
+    x[:, -8:] = np.arange(1, 1 + 8 * rows).reshape(rows, 8)
+    return x
+
+
+@pytest.mark.parametrize(("rows", "pitch"), [(3, 2**30 + 8), (2, 2**31 + 8)])
+def test_rows_are_found_more_than_31_bits_apart(run, rows, pitch):
+    f, x = pointwise(("m", "n"), "int8"), far_apart(rows, pitch)[:, -8:]
+    assert_close(run(f, [x]), x + x)
+
+
+def test_an_index_past_32_bits_is_divided_exactly(run):
+    f, x = fuser.Fusion(), normal(1001)
+    f.output(ops.tile(f.input("x", ("n",)), (2**25,))[:: 2**30 + 1])
+    assert_close(run(f, [x]), x[np.arange(0, 1001 * 2**25, 2**30 + 1) % 1001])
+
+
+@pytest.mark.parametrize("place", [2**32 + 1, -(2**32)])
+def test_a_looked_up_index_is_checked_in_all_its_bits(run, place):
+    f = fuser.Fusion()
+    f.output(ops.take(f.input("x", ("n",)), f.input("places", ("k",), "int64")))
+    with pytest.raises(fuser.InputError, match="out of range"):
+        run(f, [normal(5), np.array([0, place, 2])])
+
+
+def test_a_consumer_finds_its_element_in_a_producer_that_merged_its_axes(run):
+    f, x = fuser.Fusion(), normal(5, 7)
+    h = f.input("x", (5, 7)) + 1
+    f.output(h * 2)
+    h.merge(0).split(0, 4)
+    assert_close(run(f, [x]), (x + 1) * 2)
+
+
+@pytest.mark.parametrize("bindings", [("serial", "serial"), ("blockIdx.x", "threadIdx.x")], ids=str)
+def test_a_producer_follows_a_loop_that_merges_an_axis_which_it_lacks(run, bindings):
+    f, x, bias = fuser.Fusion(), normal(5, 7), normal(7, seed=1)
+    y = f.input("x", ("m", "n")) + f.input("bias", ("n",)) * 2
+    f.output(y)
+    spread(y.merge(0).split(0, 4), *bindings)
+    assert_close(run(f, [x, bias]), x + bias * 2)
 
 
 def test_merged_symbolic_axes_are_parted_without_a_division(run):

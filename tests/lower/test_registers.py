@@ -55,9 +55,10 @@ def test_many_buffers_that_each_fit_do_not_exhaust_a_threads_stack(run):
     assert "g_t33[" in body_of(f, [x])
 
 
-def test_accumulators_in_a_workspace_have_room_for_loops_that_run_to_a_bound(run):
+@pytest.mark.parametrize("terms", ["serial", "threadIdx.x"])
+def test_accumulators_in_a_workspace_have_room_for_loops_that_run_to_a_bound(run, terms):
     f, x = fuser.Fusion(), normal(2, 9, 100)
     source = f.input("x", (2, "m", "n"))
     row = source[0, 0] + 1  # in registers, so that every loop over n runs to 128
-    f.output(ops.sum(source, axis=0).parallelize(0, "serial"), -row)
+    f.output(ops.sum(source, axis=0).split(0, 2).parallelize(1, terms), -row)
     assert_close(run(f, [x]), x.sum(axis=0), -(x[0, 0] + 1))

@@ -38,6 +38,14 @@ def test_a_tile_that_a_loop_reuses_has_a_barrier_before_its_next_write(run, memo
     assert body_of(f, [x]).count("__syncthreads") == 2
 
 
+def test_all_threads_wait_for_a_value_that_the_first_has_stored(run):
+    f, x = fuser.Fusion(), normal(64)
+    source = f.input("x", (64,))
+    first = source[0] + 1
+    f.output((source * first.set_memory("shared")).parallelize(0, "threadIdx.x"))
+    assert_close(run(f, [x]), x * (x[0] + 1))
+
+
 def test_shared_memory_that_each_thread_keeps_to_itself_needs_no_barrier(run):
     f, x = fuser.Fusion(), normal(100)
     h = f.input("x", ("n",)) + 1

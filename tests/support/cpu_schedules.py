@@ -5,6 +5,8 @@ from fuser import ops
 from fuser.lower.context import Target
 from fuser.runtime.devices.cpu import Cpu
 from fuser.runtime.program import Program, planner_of
+from fuser.runtime.signature import in_order
+from tests.support.fences import FencedCpu
 
 NAMED = ("cpu:sse2", "cpu:avx2", "cpu:avx512", "cpu:neon")
 HOST = Target.named("cpu").processor
@@ -16,8 +18,10 @@ RUNNABLE = ["cpu"] + [
 ]
 
 
-def run_for(architecture, fusion, inputs, **options):
-    return Program(planner_of(fusion), Cpu(architecture))(*inputs, **options)
+def run_for(architecture, fusion, inputs, out=None):
+    """On the CPU, with that processor's instructions. A stray access ends the process, unless there is an `out`."""
+    device = FencedCpu(architecture) if out is None else Cpu(architecture)
+    return Program(planner_of(fusion), device)(*in_order(fusion, inputs), out=out)
 
 
 def declare(*arrays):

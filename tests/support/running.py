@@ -6,6 +6,7 @@ import numpy as np
 
 import fuser
 from fuser.runtime.devices.nvrtc import compile_cubin
+from tests.support.cpu_schedules import run_for
 
 
 @functools.cache
@@ -27,8 +28,8 @@ def _on_cores(fusion, version):
 
 
 def run_on(device, fusion, inputs, **options):
-    if device == "cpu" and fusion.is_scheduled:
-        fusion = on_cores(fusion)
+    if device == "cpu":
+        return run_for("cpu", on_cores(fusion) if fusion.is_scheduled else fusion, inputs, **options)
     results = fuser.run(fusion, inputs, device=device, **options)
     if device == "emulator":
         for kernel in fuser.explain(fusion, inputs).kernels:
