@@ -37,15 +37,18 @@ class Failure(NamedTuple):
     counts: bool
 
 
-def run_trials(trials, report):
-    """Call `report(trial, failure)` for each, with None if the fault survives. Return pytest's status."""
+def run_trials(trials, report, control=True):
+    """Call `report(trial, failure)` for each, with None if the fault survives. Return pytest's status.
+
+    With `control`, a test that fails is run without the fault too.
+    """
     paths = dict.fromkeys(str(TESTS / test.partition("::")[0]) for trial in trials for test in trial.tests)
-    return pytest.main([*_OPTIONS, *paths], [_Plugin(trials, report)])
+    return pytest.main([*_OPTIONS, *paths], [_Plugin(trials, report, control)])
 
 
 class _Plugin:
-    def __init__(self, trials, report):
-        self._trials, self._report = trials, report
+    def __init__(self, trials, report, control):
+        self._trials, self._report, self._control = trials, report, control
         self._sound = {}
 
     def pytest_collectreport(self, report):
@@ -53,14 +56,14 @@ class _Plugin:
             pytest.exit(str(report.longrepr))
 
     def pytest_runtestloop(self, session):
-        for device in ("emulator", "cpu"):  # so that no fork has to load a compiler
+        for device in {trial.device for trial in self._trials}:  # so that no fork has to load a compiler
             run_on(device, pointwise(), [normal(4)])
         for trial in self._trials:
             items = {_name(i): i for test in trial.tests for i in session.items if _selects(test, trial.device, i)}
             if not items:
                 pytest.exit(f"no test is named {' or '.join(trial.tests)}; update tests/planted/faults.py")
             failure = _first_failure(items.values(), trial.fault)
-            if failure and not self._is_sound(items[failure.test]):
+            if failure and self._control and not self._is_sound(items[failure.test]):
                 failure = Failure(failure.test, "it fails without the fault too", counts=False)
             self._report(trial, failure)
         return True
