@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from fuser.lower.kernel import Kernel
 
 Role = Literal["scalar", "input", "output", "updated", "workspace", "zeroed"]
-_ROLES: dict[str, Role] = {role: role for role in ("scalar", "input", "output", "workspace", "zeroed")}
 
 
 @dataclass(frozen=True)
@@ -50,5 +50,10 @@ class Code:
 
 
 def parameters_of(kernel: Kernel) -> tuple[Parameter, ...]:
-    buffers = (Parameter(buffer.label, buffer.dtype, _ROLES[buffer.space]) for buffer in kernel.buffers)
+    buffers = (Parameter(buffer.label, buffer.dtype, cast(Role, buffer.space)) for buffer in kernel.buffers)
     return (*buffers, *(Parameter(size.symbol.name, size.dtype, "scalar") for size in kernel.sizes))
+
+
+def words_of(label: str) -> list[str]:
+    """All of a user's text that may stand in a source, as parts of a name."""
+    return re.findall("[A-Za-z0-9]+", label[:48])

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from fuser.codegen.code import Code, SharedRegion, parameters_of
-from fuser.codegen.cuda_math import c_type, literal, prelude, spell
+from fuser.codegen.code import Code, SharedRegion, parameters_of, words_of
+from fuser.codegen.cuda_headers import prelude
+from fuser.codegen.cuda_math import c_type, literal, spell
 from fuser.ir.integers import Atom, Compound, Expr, Index, Symbol, product, render
 from fuser.ir.operations import Constant
 from fuser.ir.simplify import Condition
@@ -88,7 +89,7 @@ class _Printer:
         if thing not in self._names:
             prefix = "n" if isinstance(thing, Symbol) else _PREFIXES.get(thing.space, "g")
             label = thing.name if isinstance(thing, Symbol) else thing.label
-            stem = name = "_".join([prefix, *re.findall("[A-Za-z0-9]+", label[:48])])
+            stem = name = "_".join([prefix, *words_of(label)])
             while name in self._taken or name == prefix:
                 self._taken[stem] = self._taken.get(stem, 1) + 1
                 name = f"{stem}_{self._taken[stem]}"

@@ -1,11 +1,8 @@
-"""How CUDA C++ spells dtypes, constants and primitives, and the device helpers that those spellings need."""
+"""How CUDA C++ spells dtypes, constants and primitives."""
 
 from __future__ import annotations
 
-import functools
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -187,36 +184,3 @@ def _cast(text: str, source: DType, target: DType) -> str:
         return f"{text} != 0"
     # By way of int, a float that is out of a narrow range wraps on every device, as it does in NumPy.
     return f"({c_type(target)}){'(int)' if source.kind == 'f' and _is_narrow(target) else ''}{text}"
-
-
-def prelude(body: str) -> str:
-    """The definitions from `include/*.cuh` that the body needs, each after those that it needs itself."""
-    definitions = _definitions()
-    seen: set[str] = set()
-    needed: list[str] = []
-
-    def visit(text: str) -> None:
-        for name in re.findall(r"\bfuser::(\w+)", text):
-            for definition in definitions.get(name, ()):
-                if definition not in seen:
-                    seen.add(definition)
-                    visit(definition)
-                    needed.append(definition)
-
-    visit(body)
-    return "\n\n".join(["namespace fuser {", *needed, "}  // namespace fuser\n"]) if needed else ""
-
-
-@functools.cache
-def _definitions() -> dict[str, list[str]]:
-    """The headers' paragraphs, under each name that stands in them unqualified and outside all brackets."""
-    found: dict[str, list[str]] = {}
-    for header in sorted(Path(__file__).with_name("include").glob("*.cuh")):
-        inside = header.read_text(encoding="utf-8").partition("namespace fuser {")[2].rpartition("}")[0]
-        for definition in re.split(r"\n\s*\n", inside.strip()):
-            outline, count = re.sub(r"//.*|fuser::\w+", " ", definition), 1
-            while count:
-                outline, count = re.subn(r"\([^(){}]*\)|\{[^(){}]*\}", " ", outline)
-            for name in set(re.findall(r"\w+", outline)):
-                found.setdefault(name, []).append(definition)
-    return found

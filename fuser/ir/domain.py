@@ -122,7 +122,7 @@ def ancestors(steps: Sequence[Step], axes: Iterable[IterDomain]) -> set[IterDoma
     return found
 
 
-def apply(axes: Sequence[IterDomain], steps: Iterable[Step]) -> tuple[IterDomain, ...]:
+def _after(axes: Sequence[IterDomain], steps: Iterable[Step]) -> tuple[IterDomain, ...]:
     """The axes after the steps, each step's outputs standing where the first of its inputs stood."""
     result = list(axes)
     for step in steps:
@@ -146,7 +146,7 @@ class Domain:
     @staticmethod
     def of(root: Iterable[IterDomain], fixed: Sequence[Step] = ()) -> Domain:
         axes = tuple(root)
-        logical = apply(axes, fixed)
+        logical = _after(axes, fixed)
         return Domain(axes, tuple(fixed), logical, (), logical)
 
     @property
@@ -163,7 +163,7 @@ class Domain:
         return [*self.root, *(axis for step in self.history for axis in step.outputs)]
 
     def then(self, step: Step) -> Domain:
-        return replace(self, steps=(*self.steps, step), loop=apply(self.loop, [step]))
+        return replace(self, steps=(*self.steps, step), loop=_after(self.loop, [step]))
 
     def rfactor(self, reduced: Sequence[IterDomain]) -> tuple[Domain, Domain, dict[IterDomain, IterDomain]]:
         """Part a reduction in two: a producer that reduces only the loops `reduced`, and what is left of this one.
@@ -178,7 +178,7 @@ class Domain:
             axis: replace(axis, kind="iteration" if axis.kind == "reduction" and axis not in behind else axis.kind)
             for axis in self.axes
         }
-        logical = apply(self.root, fixed)
+        logical = _after(self.root, fixed)
         producer = Domain(
             tuple(twin[axis] for axis in self.root),
             tuple(rewire(step, twin) for step in fixed),
@@ -201,18 +201,3 @@ def equal_runs(old: Sequence[Index], new: Sequence[Index]) -> list[tuple[slice, 
         runs.append((slice(start[0], end[0]), slice(start[1], end[1])))
         start = end
     return runs
-
-
-def view_steps(axes: Sequence[IterDomain], extents: Sequence[Index]) -> list[Step]:
-    """Merge one run of axes from left to right, then split it into the extents."""
-    steps: list[Step] = []
-    axis = axes[0]
-    for following in axes[1:]:
-        steps.append(merge(axis, following))
-        (axis,) = steps[-1].outputs
-    for place, extent in enumerate(extents[:-1]):
-        rest = IterDomain(product(extents[place + 1 :]))
-        steps.append(Split(axis, IterDomain(extent), rest, by_inner=False, exact=True))
-        axis = rest
-    axis.extent = extents[-1]
-    return steps

@@ -239,10 +239,10 @@ def _product(left: Monomial, right: Monomial) -> Monomial:
 
 def polynomial(parts: Iterable[Term]) -> Index:
     """The sum of the terms, whose monomials are already in order."""
-    total: dict[Monomial, int] = {}
+    factors: dict[Monomial, int] = {}
     for monomial, factor in parts:
-        total[monomial] = total.get(monomial, 0) + factor
-    kept = [term for term in total.items() if term[1]]
+        factors[monomial] = factors.get(monomial, 0) + factor
+    kept = [term for term in factors.items() if term[1]]
     if not kept:
         return 0
     if len(kept) > 1:

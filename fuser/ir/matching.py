@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Sequence
 
-from fuser.ir.domain import Domain, IterDomain, Merge, Split, Step
+from fuser.ir.domain import Domain, IterDomain, Merge, Step
 
 Label = int | None
 
@@ -67,7 +67,7 @@ class Match:
     def labels(self, axes: Iterable[IterDomain]) -> tuple[Label, ...]:
         return tuple(self.label[axis] for axis in axes)
 
-    def is_trivial(self, step: Split | Merge) -> bool:
+    def is_trivial(self, step: Step) -> bool:
         """Whether the step involves an axis that the edge ignores, and so changes no label."""
         return None in self.labels(step.inputs)
 

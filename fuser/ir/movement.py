@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from fuser.errors import DefinitionError
-from fuser.ir.domain import Domain, IterDomain, Step, axis_of, equal_runs, view_steps
+from fuser.ir.domain import Domain, IterDomain, Split, Step, axis_of, equal_runs, merge
 from fuser.ir.integers import Index, product
 from fuser.ir.operations import Read, coordinate
 from fuser.ir.simplify import divide
@@ -71,7 +71,7 @@ def reshape(x: TensorView, shape: Sequence[Index]) -> TensorView:
         if place in starts:
             used, made = starts[place]
             axes = [IterDomain(x.shape[axis]) for axis in used]
-            steps = view_steps(axes, [shape[axis] for axis in made])
+            steps = _view_steps(axes, [shape[axis] for axis in made])
             for axis, result in zip(made, Domain.of(axes, steps).logical, strict=True):
                 logical[axis] = result
             sources, root, fixed = [*sources, *used], root + axes, fixed + steps
@@ -92,3 +92,18 @@ def _rearranged(
     pairs = {source: axis for axis, source in enumerate(sources) if source is not None}
     index = tuple(coordinate(pairs[axis]) if axis in pairs else 0 for axis in range(x.ndim))
     return x.fusion.define(Read(label, x, index, tuple(pairs.items())), domain, x.dtype, place=place)
+
+
+def _view_steps(axes: Sequence[IterDomain], extents: Sequence[Index]) -> list[Step]:
+    """Merge one run of axes from left to right, then split it into the extents."""
+    steps: list[Step] = []
+    axis = axes[0]
+    for following in axes[1:]:
+        steps.append(merge(axis, following))
+        (axis,) = steps[-1].outputs
+    for place, extent in enumerate(extents[:-1]):
+        rest = IterDomain(product(extents[place + 1 :]))
+        steps.append(Split(axis, IterDomain(extent), rest, by_inner=False, exact=True))
+        axis = rest
+    axis.extent = extents[-1]
+    return steps

@@ -19,7 +19,7 @@ def describe_axes(axes: Sequence[IterDomain], position: int = 0) -> str:
     return f"[{shared} | {own}".rstrip() + "]" if position else f"[{own}]"
 
 
-def describe_step(step: Step) -> str:
+def _step(step: Step) -> str:
     return f"{'merge' if isinstance(step, Merge) else 'split'} {_unbound(step.inputs)} -> {_unbound(step.outputs)}"
 
 
@@ -48,8 +48,8 @@ def describe_tensor(tensor: TensorView) -> str:
     domain = tensor.domain
     lines = [f"{tensor.name}: {_type(tensor)} = {describe_definition(tensor)}"]
     if not tensor.is_scalar:
-        lines += [f"  root     [{_unbound(domain.root)}]", *(f"    {describe_step(s)}" for s in domain.fixed)]
-        lines += [f"  logical  [{_unbound(domain.logical)}]", *(f"    {describe_step(s)}" for s in domain.steps)]
+        lines += [f"  root     [{_unbound(domain.root)}]", *(f"    {_step(s)}" for s in domain.fixed)]
+        lines += [f"  logical  [{_unbound(domain.logical)}]", *(f"    {_step(s)}" for s in domain.steps)]
         lines.append(f"  loop     {_loops(tensor)}")
     return "\n".join(lines)
 

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from llvmlite import ir
 
-from fuser.codegen.llvm.math import constant, emit, llvm_type
+from fuser.codegen.llvm.builder import Builder
+from fuser.codegen.llvm.math import literal, llvm_type, spell
 from fuser.ir.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, computed
 from fuser.ir.operations import Constant
 from fuser.ir.primitives import PRIMITIVES
@@ -37,9 +38,10 @@ def add_loop(module, name, primitive, dtypes, result, lanes, features, constants
     stored = [np.dtype("uint8") if dtype == BOOL else dtype for dtype in (result, *dtypes)]
     signature = ir.FunctionType(ir.VoidType(), [INDEX, *(llvm_type(dtype).as_pointer() for dtype in stored)])
     function = ir.Function(module, signature, name)
-    entry, loop, done = (function.append_basic_block() for _ in range(3))
-    ir.IRBuilder(entry).branch(loop)
-    builder = ir.IRBuilder(loop)
+    builder = Builder(function)
+    entry, loop, done = builder.block, function.append_basic_block(), function.append_basic_block()
+    builder.branch(loop)
+    builder.position_at_end(loop)
     index = builder.phi(INDEX)
     output, *inputs = (
         builder.bitcast(builder.gep(array, [index]), llvm_type(dtype, lanes).as_pointer())
@@ -50,8 +52,8 @@ def add_loop(module, name, primitive, dtypes, result, lanes, features, constants
         for pointer, dtype in zip(inputs, dtypes, strict=True)
     ]
     for place, value in (constants or {}).items():
-        operands[place] = constant(Constant.of(value, dtypes[place]), lanes)
-    value = emit(builder, primitive, operands, dtypes, result, features)
+        operands[place] = literal(Constant.of(value, dtypes[place]), lanes)
+    value = spell(builder, primitive, operands, dtypes, result, features)
     assert value.type == llvm_type(result, lanes)
     builder.store(builder.zext(value, llvm_type(stored[0], lanes)), output, align=1)
     following = builder.add(index, INDEX(lanes))

@@ -253,14 +253,14 @@ FAULTS = {
         ),
         Fault(
             "before a block says that it has arrived",
-            "codegen.cuda_math:prelude",
+            "codegen.cuda_headers:prelude",
             "append(definition)",
             'append(definition.replace("__syncthreads();", ""))',
             emulator="lower/test_reductions.py::test_an_outer_reduction_over_blocks_keeps_its_vectors",
         ),
         Fault(
             "the fences around a block's arrival",
-            "codegen.cuda_math:prelude",
+            "codegen.cuda_headers:prelude",
             "append(definition)",
             'append(definition.replace("__threadfence();", ""))',
             emulator="lower/test_reductions.py::test_the_consumers_of_a_sum_over_blocks_see_all_of_it",

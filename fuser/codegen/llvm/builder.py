@@ -1,4 +1,4 @@
-"""llvmlite's builder, with loops, shuffles and stack memory."""
+"""llvmlite's builder, with loops, vectors, calls and stack memory."""
 
 from __future__ import annotations
 
@@ -34,6 +34,22 @@ def zero(kind: ir.Type) -> ir.Value:
     return Spelled(kind, "zeroinitializer")
 
 
+def shaped(scalar: ir.Type, lanes: int) -> ir.Type:
+    """A scalar type for one lane, else a vector."""
+    return scalar if lanes == 1 else ir.VectorType(scalar, lanes)
+
+
+def splat(scalar: ir.Constant, lanes: int) -> ir.Constant:
+    return scalar if lanes == 1 else Spelled(ir.VectorType(scalar.type, lanes), f"splat ({scalar})")
+
+
+def mangled(kind: ir.Type) -> str:
+    """As the name of an intrinsic has it."""
+    return (
+        f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else str(kind.intrinsic_name)
+    )
+
+
 class _Shuffle(ir.ShuffleVector):  # type: ignore[misc]
     """Takes an order that is `Spelled`."""
 
@@ -64,9 +80,11 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     def invoke_named(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         """Call an intrinsic or an outside function, declaring it if need be."""
-        function = self.module.globals.get(name)
-        kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.call(function or ir.Function(self.module, kind, name), arguments)
+        if (function := self.module.globals.get(name)) is None:
+            function = ir.Function(self.module, ir.FunctionType(result, [value.type for value in arguments]), name)
+            if not name.startswith("llvm."):  # else pow(10, x) may become another function for some lane counts only
+                function.attributes.add("nobuiltin")
+        return self.call(function, arguments)
 
     def shuffle(self, first: ir.Value, second: ir.Value, lanes: Iterable[int]) -> ir.Value:
         self._insert(instruction := _Shuffle(self.block, first, second, integers(INT32, lanes)))
@@ -83,7 +101,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         if lanes_of(value) == lanes:
             return value
         if isinstance(value, ir.Constant):
-            return Spelled(ir.VectorType(value.type, lanes), f"splat ({value})")
+            return splat(value, lanes)
         first = self.insert_element(Spelled(ir.VectorType(value.type, 1), "poison"), value, integer(0))
         return self.shuffle(first, first, [0] * lanes)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Collection
 
 from llvmlite import ir
 
-from fuser.codegen.llvm.builder import BIT, BYTE, INT32, INT64, VOID, Builder, Spelled, integer, lanes_of, zero
+from fuser.codegen.code import words_of
+from fuser.codegen.llvm.builder import BIT, BYTE, INT32, INT64, VOID, Builder, Spelled, integer, lanes_of, mangled, zero
 from fuser.codegen.llvm.indices import Indices, Mask
 from fuser.codegen.llvm.math import llvm_type
 from fuser.ir.integers import Index, by_index, symbols
@@ -26,7 +26,7 @@ def stored_type(dtype: DType) -> ir.Type:
 
 
 def name_of(label: str) -> str:
-    return "_".join(re.findall("[A-Za-z0-9]+", label[:48])) or "unnamed"
+    return "_".join(words_of(label)) or "unnamed"
 
 
 class Memory:
@@ -88,7 +88,7 @@ class Memory:
                 stored.set_metadata("nontemporal", builder.module.add_metadata([ir.Constant(INT32, 1)]))
         elif step == 1 and mask and self._has_masks(buffer):
             pointer, bits = self.address(buffer, start), self._indices.bits(mask)
-            builder.invoke_named(f"llvm.masked.store.{_suffix(buffer, lanes)}.p0", VOID, value, pointer, bits)
+            builder.invoke_named(f"llvm.masked.store.{mangled(value.type)}.p0", VOID, value, pointer, bits)
         elif step is not None and not mask:
             pointer, stride = self.address(buffer, start), self._indices.value(step)
             for lane in range(lanes):
@@ -105,7 +105,7 @@ class Memory:
             return builder.select(self._indices.bits(mask), self.load(element, None), nothing)
         if step == 1 and self._has_masks(buffer):
             pointer, bits = self.address(buffer, start), self._indices.bits(mask)
-            name = f"llvm.masked.load.{_suffix(buffer, lanes)}.p0"
+            name = f"llvm.masked.load.{mangled(nothing.type)}.p0"
             return builder.invoke_named(name, nothing.type, pointer, bits, nothing)
         if step not in (1, -1):
             return self._by_lane(element, nothing, mask, loading=True)
@@ -215,7 +215,3 @@ def _transposed(builder: Builder, rows: list[ir.Value]) -> list[ir.Value]:
         ]
         distance //= 2
     return rows
-
-
-def _suffix(buffer: Buffer, lanes: int) -> str:
-    return f"v{lanes}{'i' if isinstance(stored_type(buffer.dtype), ir.IntType) else 'f'}{8 * buffer.dtype.itemsize}"

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from fuser.codegen.llvm.builder import BYTE, INT32, VOID, Builder, integer, lanes_of, zero
+from fuser.codegen.llvm.builder import BYTE, INT32, VOID, Builder, integer, lanes_of, shaped, zero
 from fuser.codegen.llvm.indices import Indices, Mask
-from fuser.codegen.llvm.math import constant, emit
+from fuser.codegen.llvm.math import literal, spell
 from fuser.codegen.llvm.memory import Memory
 from fuser.ir.dtypes import INT64
 from fuser.ir.operations import Constant, DType
@@ -126,7 +126,7 @@ class Printer:
 
     def _store(self, target: Element, value: ir.Value) -> None:
         if target.buffer.dtype.kind == "b":
-            value = self._builder.zext(value, BYTE if lanes_of(value) == 1 else ir.VectorType(BYTE, lanes_of(value)))
+            value = self._builder.zext(value, shaped(BYTE, lanes_of(value)))
         self.memory.store(target, value, self._mask)
 
     def _check(self, check: CheckedIndex) -> None:
@@ -146,7 +146,7 @@ class Printer:
     def _value(self, value: Value) -> ir.Value:
         match value:
             case Constant():
-                return constant(value)
+                return literal(value)
             case Element(buffer) if buffer in self.named:
                 return self.named[buffer]
             case Element(buffer):
@@ -168,15 +168,15 @@ class Printer:
             lanes = max(lanes, lanes_of(value))
             if not (by_lane and self._mask):
                 return value
-            choices = builder.spread(value, lanes), constant(masked.otherwise, lanes)
+            choices = builder.spread(value, lanes), literal(masked.otherwise, lanes)
             return builder.select(self.indices.bits(self._mask), *choices)
 
-        return self._where(masked.conditions, inside, lambda: constant(masked.otherwise, lanes))
+        return self._where(masked.conditions, inside, lambda: literal(masked.otherwise, lanes))
 
     def _apply(self, primitive: str, operands: list[ir.Value], dtypes: list[DType], result: DType) -> ir.Value:
         lanes = max(map(lanes_of, operands))
         operands = [self._builder.spread(operand, lanes) for operand in operands]
-        return emit(self._builder, primitive, operands, dtypes, result, self._features)
+        return spell(self._builder, primitive, operands, dtypes, result, self._features)
 
     def _fold(self, primitive: str, terms: ir.Value, dtype: DType) -> ir.Value:
         """Combine the active lanes, half with half."""

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from fuser.codegen.llvm.builder import Builder
 from fuser.codegen.llvm.math import exact, exponential, logarithm, pairs, trigonometry
-from fuser.codegen.llvm.math.lanes import Lanes, at_least, at_most, constant, intrinsic, llvm_type, sqrt, where
+from fuser.codegen.llvm.math.lanes import Lanes, at_least, at_most, intrinsic, literal, llvm_type, sqrt, where
 from fuser.ir.operations import DType
 
-__all__ = ["constant", "emit", "llvm_type"]
+__all__ = ["literal", "llvm_type", "spell"]
 
 
 class _Spelling(NamedTuple):
@@ -108,8 +109,8 @@ _COMPLEX: dict[str, Callable[..., Lanes]] = {
 }
 
 
-def emit(
-    builder: ir.IRBuilder,
+def spell(
+    builder: Builder,
     primitive: str,
     operands: Sequence[ir.Value],
     dtypes: Sequence[DType],

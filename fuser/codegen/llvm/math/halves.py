@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from llvmlite import ir
 
+from fuser.codegen.llvm.builder import shaped
 from fuser.codegen.llvm.math.lanes import Lanes, where
 from fuser.ir.dtypes import FLOAT16, FLOAT32
 from fuser.ir.operations import DType
@@ -16,7 +17,10 @@ def widen(x: Lanes) -> Lanes:
     """To float32."""
     if x.dtype == FLOAT16 and _is_native(x):
         return x.wrap(
-            x.builder.fpext(x.builder.bitcast(x.value, _of(x, ir.HalfType())), _of(x, ir.FloatType())), FLOAT32
+            x.builder.fpext(
+                x.builder.bitcast(x.value, shaped(ir.HalfType(), x.count)), shaped(ir.FloatType(), x.count)
+            ),
+            FLOAT32,
         )
     bits = x.wrap(x.value, UINT16).convert(INT32)
     if x.dtype != FLOAT16:
@@ -32,8 +36,8 @@ def narrow(x: Lanes, dtype: DType) -> Lanes:
     if dtype != FLOAT16:
         rounded = where(x.differs(x), 0x7FFF, (x.bits + 0x7FFF + (x.bits >> 16 & 1)) >> 16)
     elif _is_native(x):
-        half = x.builder.fptrunc(x.value, _of(x, ir.HalfType()))
-        return x.wrap(x.builder.bitcast(half, _of(x, ir.IntType(16))), dtype)
+        half = x.builder.fptrunc(x.value, shaped(ir.HalfType(), x.count))
+        return x.wrap(x.builder.bitcast(half, shaped(ir.IntType(16), x.count)), dtype)
     else:
         size = abs(x).bits
         normal = (size + (0xFFF - 0x38000000) + (size >> 13 & 1)) >> 13
@@ -53,7 +57,3 @@ def _sticky(x: Lanes) -> Lanes:
 def _is_native(x: Lanes) -> bool:
     """Without the instructions, LLVM would call a routine that the process need not have."""
     return not x.features.isdisjoint(("f16c", "neon"))
-
-
-def _of(x: Lanes, scalar: ir.Type) -> ir.Type:
-    return scalar if x.count == 1 else ir.VectorType(scalar, x.count)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
+from fuser.codegen.llvm.builder import INT32, Builder, lanes_of, mangled, shaped, splat
 from fuser.ir.dtypes import BOOL, is_half
 from fuser.ir.operations import Constant, DType
 
@@ -16,27 +17,22 @@ Operand: TypeAlias = "Lanes | float"  # a number takes the dtype of the lanes th
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
-    """A scalar type for one lane, else a vector. bool is i1, and a half or a complex number is its bits."""
+    """A bool is i1, and a half or a complex number is its bits."""
     if dtype.kind == "f" and not is_half(dtype):
         scalar = {4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
     else:
         scalar = ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
-    return scalar if lanes == 1 else ir.VectorType(scalar, lanes)
+    return shaped(scalar, lanes)
 
 
-def constant(constant: Constant, lanes: int = 1) -> ir.Constant:
-    """The same value in every lane. It is spelled once, so the text does not grow with the lanes."""
+def literal(constant: Constant, lanes: int = 1) -> ir.Constant:
+    """The same value in every lane."""
     dtype = constant.dtype
     if dtype.kind == "f" and not is_half(dtype):
         scalar = ir.Constant(llvm_type(dtype), float(constant.value))
     else:
         scalar = ir.Constant(llvm_type(dtype), int.from_bytes(constant.data, "little", signed=dtype.kind == "i"))
-    return scalar if lanes == 1 else _Splat(scalar, lanes)
-
-
-class _Splat(ir.FormattedConstant):  # type: ignore[misc]
-    def __init__(self, scalar: ir.Constant, lanes: int) -> None:  # llvmlite's own would repeat the text in each lane
-        self.type, self.constant = ir.VectorType(scalar.type, lanes), f"splat ({scalar})"
+    return splat(scalar, lanes)
 
 
 def _arithmetic(floats: str, integers: str, *, reflected: bool = False) -> Callable[[Lanes, Operand], Lanes]:
@@ -71,7 +67,7 @@ def _comparison(symbol: str) -> Callable[[Lanes, Operand], Lanes]:
 class Lanes:
     """Each operator is one instruction, appended at the builder. The bitwise ones take floats too."""
 
-    builder: ir.IRBuilder
+    builder: Builder
     features: frozenset[str]
     value: ir.Value
     dtype: DType
@@ -102,7 +98,7 @@ class Lanes:
 
     @property
     def count(self) -> int:
-        return int(getattr(self.value.type, "count", 1))
+        return lanes_of(self.value)
 
     @property
     def width(self) -> int:
@@ -143,7 +139,7 @@ class Lanes:
     def like(self, other: Operand) -> Lanes:
         if isinstance(other, Lanes):
             return other
-        return self.wrap(constant(Constant(np.array(other).astype(self.dtype).tobytes(), self.dtype), self.count))
+        return self.wrap(literal(Constant(np.array(other).astype(self.dtype).tobytes(), self.dtype), self.count))
 
     def instruction(self, name: str, *operands: Lanes) -> Lanes:
         return self.wrap(getattr(self.builder, name)(*(operand.value for operand in operands)))
@@ -203,24 +199,23 @@ def fma(a: Lanes, b: Operand, c: Operand) -> Lanes:
 
 def intrinsic(name: str, *operands: Lanes) -> Lanes:
     """One of LLVM's whose operands and result have one type."""
-    x = operands[0]
-    suffix = f"{f'v{x.count}' if x.count > 1 else ''}{'f' if x.is_float else 'i'}{x.width}"
-    return x.wrap(_call(x.builder, f"llvm.{name}.{suffix}", [operand.value for operand in operands]))
+    x, kind = operands[0], operands[0].value.type
+    return x.wrap(x.builder.invoke_named(f"llvm.{name}.{mangled(kind)}", kind, *(o.value for o in operands)))
 
 
 def libm(name: str, *operands: Lanes) -> Lanes:
     """The C library's function of each lane, in a loop."""
-    x, builder = operands[0], operands[0].builder
+    x, builder, kind = operands[0], operands[0].builder, llvm_type(operands[0].dtype)
     name += "f" if x.width == 32 else ""
     if x.count == 1:
-        return x.wrap(_call(builder, name, [operand.value for operand in operands]))
+        return x.wrap(builder.invoke_named(name, kind, *(operand.value for operand in operands)))
 
     def step(lane: Lanes, result: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-        value = _call(builder, name, [builder.extract_element(operand.value, lane.value) for operand in operands])
+        value = builder.invoke_named(name, kind, *(builder.extract_element(o.value, lane.value) for o in operands))
         following = lane + 1
         return following < x.count, following, x.wrap(builder.insert_element(result.value, value, lane.value))
 
-    return repeat(step, x.wrap(ir.Constant(ir.IntType(32), 0), np.dtype("int32")), x)[1]
+    return repeat(step, x.wrap(ir.Constant(INT32, 0), np.dtype("int32")), x)[1]
 
 
 def repeat(step: Callable[..., tuple[Lanes, ...]], *state: Lanes) -> tuple[Lanes, ...]:
@@ -255,21 +250,8 @@ def unless(rare: Lanes, usual: Sequence[Lanes], otherwise: Callable[[], Sequence
 
 def frozen(x: Lanes) -> Lanes:
     """A masked-off lane may be undefined, which the condition of a branch and a divisor may not."""
-    freeze = ir.Instruction(x.builder.block, x.value.type, "freeze", [x.value])
-    x.builder._insert(freeze)  # llvmlite has no method for it
-    return x.wrap(freeze)
+    return x.wrap(x.builder.freeze(x.value))
 
 
 def _any(condition: Lanes) -> ir.Value:
-    builder, mask = condition.builder, ir.IntType(condition.count)
-    return builder.icmp_unsigned("!=", builder.bitcast(frozen(condition).value, mask), ir.Constant(mask, 0))
-
-
-def _call(builder: ir.IRBuilder, name: str, arguments: list[Any]) -> ir.Value:
-    function = builder.module.globals.get(name)
-    if function is None:
-        types = [argument.type for argument in arguments]
-        function = ir.Function(builder.module, ir.FunctionType(types[0], types), name)
-        if not name.startswith("llvm."):  # else pow(10, x) may become another function for some lane counts only
-            function.attributes.add("nobuiltin")
-    return builder.call(function, arguments)
+    return condition.builder.some(frozen(condition).value)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from llvmlite import ir
 
 from fuser.codegen.llvm.math.lanes import Lanes, llvm_type
@@ -13,7 +11,7 @@ from fuser.ir.dtypes import complex_of, part_of
 def make(real: Lanes, imag: Lanes) -> Lanes:
     count, dtype = real.count, complex_of(real.dtype)
     first, second = (real.builder.bitcast(x.value, ir.VectorType(llvm_type(x.dtype), count)) for x in (real, imag))
-    both = _shuffled(real, first, second, (lane + side for lane in range(count) for side in (0, count)))
+    both = real.builder.shuffle(first, second, (lane + side for lane in range(count) for side in (0, count)))
     return real.wrap(real.builder.bitcast(both, llvm_type(dtype, count)), dtype)
 
 
@@ -40,10 +38,5 @@ def _floats(z: Lanes) -> ir.Value:
 
 def _part(z: Lanes, side: int) -> Lanes:
     both, dtype = _floats(z), part_of(z.dtype)
-    part = _shuffled(z, both, both, range(side, 2 * z.count, 2))
+    part = z.builder.shuffle(both, both, range(side, 2 * z.count, 2))
     return z.wrap(z.builder.bitcast(part, llvm_type(dtype, z.count)), dtype)
-
-
-def _shuffled(x: Lanes, first: ir.Value, second: ir.Value, lanes: Iterable[int]) -> ir.Value:
-    order = list(lanes)
-    return x.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order))
