@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import functools
+import gc
 import multiprocessing
 import re
 import traceback
@@ -45,6 +46,7 @@ class Worker:
 
 
 def _guarded(function, *arguments):
+    gc.set_threshold(200_000)  # the collector would take a tenth of the time
     faulthandler.dump_traceback_later(PATIENCE, exit=True)
     try:
         return function(*arguments)
