@@ -8,16 +8,17 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.fuzz.campaign import try_seeds
+from tests.support.cpu_schedules import RUNNABLE
 
 BATCH = 200  # seeds that go to one process and one device
-TURNS = ("emulator", "cpu", "cpu")  # a kernel takes twice as long on the emulator
+TURNS = ("emulator", *RUNNABLE)
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
     parser.add_argument("mode", choices=["hand", "automatic"], help="who schedules the random graphs")
     parser.add_argument("--seeds", default="0:1000", metavar="FIRST:END")
-    parser.add_argument("--device", help="by default the emulator and the CPU take turns")
+    parser.add_argument("--device", help="by default the emulator and each of the CPU's vector widths take turns")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     seeds = range(*map(int, options.seeds.split(":")))
@@ -34,7 +35,7 @@ def main():
                 print(f"{outcomes.total()} of {len(seeds)}", file=sys.stderr)
         finally:
             for (device, outcome, reason), count in sorted(outcomes.items()):
-                print(f"{count:7} {device:9} {outcome}{reason and ': '}{reason}", flush=True)
+                print(f"{count:7} {device:10} {outcome}{reason and ': '}{reason}", flush=True)
             pool.shutdown(cancel_futures=True)
     return any(outcome == "failed" for _, outcome, _ in outcomes)
 

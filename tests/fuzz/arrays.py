@@ -26,7 +26,7 @@ def array(shape, dtype, layout="dense", seed=0, bound=9, holes=False):
     return _laid_out(lambda *shape: values(*shape).astype(dtype), shape, layout, seed)
 
 
-class Fenced:
+class Output:
     """An `array` to write to, inside memory whose other bytes must stay as they are."""
 
     def __init__(self, shape, dtype, layout):

@@ -2,7 +2,6 @@
 
 import contextlib
 import faulthandler
-import functools
 import gc
 import multiprocessing
 import re
@@ -12,8 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 
-import fuser
 from tests.fuzz import graphs, schedules
+from tests.fuzz.cases import runner
 from tests.fuzz.shrinking import shrink
 
 PATIENCE = 300  # seconds for one case
@@ -58,11 +57,11 @@ def _guarded(function, *arguments):
 
 
 def _draw(mode, seed, device):
-    return schedules.draw(seed, "cpu" if device == "cpu" else "sm_90") if mode == "hand" else graphs.draw(seed)
+    return schedules.draw(seed, "cpu" if "cpu" in device else "sm_90") if mode == "hand" else graphs.draw(seed)
 
 
 def _check(case, device):
-    return case.check(functools.partial(fuser.run, device=device))
+    return case.check(runner(device))
 
 
 def try_seeds(mode, seeds, device):

@@ -1,13 +1,15 @@
 """A test case as text: a graph, a schedule and some calls. One text gives the fusion, NumPy's results and a script."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 import fuser
 from fuser.ir.operations import operands
-from tests.fuzz.arrays import Fenced, array
+from tests.fuzz.arrays import Output, array
 from tests.fuzz.reference import expect
+from tests.support.cpu_schedules import run_for
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Case:
             else f"{name} = f.input({name!r}, {x.shape}, {x.dtype!r})"
             for name, x in self.inputs.items()
         ]
-        header = ["import fuser", "from fuser import ops", f"from {__name__} import Fenced, array, before", ""]
+        header = ["import fuser", "from fuser import ops", f"from {__name__} import Output, array, before, runner", ""]
         output = f"f.output({', '.join(self.outputs)})"
         return "\n".join([*header, "f = fuser.Fusion()", *declared, *map(str, self.lines), output])
 
@@ -78,12 +80,12 @@ class Case:
         return expect(inputs, self.lines, self.outputs)
 
     def script(self, device):
-        runs = []
+        runs = [f"run = runner({device!r})"]
         for call in self.calls:
-            runs.append(f"results = fuser.run(f, [{', '.join(self.arguments(call))}], device={device!r})")
+            arguments = f"f, [{', '.join(self.arguments(call))}]"
+            runs.append(f"results = run({arguments})")
             if call.out:
-                runs.append(f"out = [Fenced(r.shape, r.dtype, {call.out!r}).array for r in results]")
-                runs.append(runs[-2].replace("device=", "out=out, device="))
+                runs.append(f"run({arguments}, out=[Output(r.shape, r.dtype, {call.out!r}).array for r in results])")
         return "\n".join([self.definition(), *self.schedule, *runs])
 
     def check(self, run):
@@ -104,14 +106,21 @@ class Case:
     def _check_call(self, fusion, call, run):
         inputs, expected = self.values(call), self.expected(call)
         dtypes = [tensor.dtype for tensor in fusion.outputs]
-        fenced = [Fenced(e.value.shape, d, call.out) for e, d in zip(expected, dtypes, strict=True) if call.out]
-        results = run(fusion, inputs, out=[x.array for x in fenced]) if fenced else run(fusion, inputs)
+        given = [Output(e.value.shape, d, call.out) for e, d in zip(expected, dtypes, strict=True) if call.out]
+        results = run(fusion, inputs, out=[x.array for x in given]) if given else run(fusion, inputs)
         for wanted, result, dtype in zip(expected, results, dtypes, strict=True):
             assert result.dtype == dtype
             wanted.check(result)
-        assert all(x.is_intact() for x in fenced), "a store missed its array"
+        assert all(x.is_intact() for x in given), "a store missed its array"
         for now, original in zip(inputs, self.values(call), strict=True):
             assert np.asarray(now).tobytes() == np.asarray(original).tobytes(), "an input was overwritten"
+
+
+def runner(device):
+    """`run(fusion, inputs, out=None)`. A CPU may be named with its instructions, as in "cpu:avx2"."""
+    if device.startswith("cpu"):
+        return functools.partial(run_for, device)
+    return functools.partial(fuser.run, device=device)
 
 
 def before(tensor, slot):

@@ -1,9 +1,7 @@
 """Hand schedules on the cpu device."""
 
-import ctypes
 import functools
 import gc
-import mmap
 import weakref
 
 import numpy as np
@@ -17,24 +15,13 @@ from fuser.runtime.devices.cpu.compiler import Library
 from tests.fuzz.schedules import draw
 from tests.support import cpu_schedules as schedules
 from tests.support.cpu_schedules import RUNNABLE, declare, pointwise, run_for
+from tests.support.fences import fenced
 from tests.support.running import assert_close, normal
 
 
 @pytest.fixture(params=RUNNABLE)
 def run_cpu(request):
     return functools.partial(run_for, request.param)
-
-
-def fenced(array, at_end):
-    """A copy that touches a page which cannot be read or written, with its first byte or its last."""
-    page = mmap.PAGESIZE
-    room = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-    for start in (0, page + room):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(page), 0) == 0
-    copy = np.ndarray(array.shape, array.dtype, memory, page + at_end * (room - array.nbytes))
-    copy[...] = array
-    return copy
 
 
 def check_fenced(run, fusion, inputs, expected):
