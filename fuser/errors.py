@@ -6,18 +6,18 @@ import os
 import sys
 from types import FrameType
 
-_PACKAGE = __name__.partition(".")[0]
+_NOT_THE_USER = (__name__.partition(".")[0], "numpy", "scipy", "contextlib")
 
 
 def _user_frame() -> tuple[FrameType, int]:
     frame, depth = sys._getframe(2), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in (_PACKAGE, "numpy", "contextlib"):
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 
 
 def user_line() -> str:
-    """The innermost caller outside fuser and NumPy, as `model.py:12`."""
+    """The innermost caller outside fuser, NumPy and SciPy, as `model.py:12`."""
     frame, _ = _user_frame()
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"  # noqa: PTH119 (runs for every tensor)
 

@@ -11,8 +11,7 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -27,7 +26,7 @@ _MODULES = ("numpy", "cupy", "cupy.linalg")
 _IN_NUMPY = frozenset((*FILLED, *CONVERSIONS, "take", "isscalar"))
 
 _lock = ProcessLock()
-_threads: dict[object, int] = {}  # the thread of each `intercepting` block that is open
+_threads: dict[object, int] = {}  # the thread of each call of `intercepted` that is under way
 
 
 class _Intercepted(ModuleType):
@@ -48,15 +47,14 @@ class _Intercepted(ModuleType):
         return importlib.import_module, (self.__name__,)
 
 
-@contextmanager
-def intercepting() -> Iterator[None]:
-    """Every change is inside the `try`, so that an interrupt at any point of the way in is undone."""
+def intercepted(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call it with the wrappers on. Every change is inside the `try`, so that an interrupt on the way in is undone."""
     block = object()
     try:
         with _lock():
             _threads[block] = threading.get_ident()
             _set_classes()
-        yield
+        return function(*args, **kwargs)
     finally:
         with _lock():
             _threads.pop(block, None)

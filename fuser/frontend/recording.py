@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import inspect
 import itertools
 import traceback
@@ -16,11 +17,11 @@ from fuser.frontend.arguments import declare, parts, rebuilt
 from fuser.frontend.array import Traced
 from fuser.frontend.guards import Guards
 from fuser.frontend.library.operations import as_array
-from fuser.frontend.modules import intercepting
+from fuser.frontend.modules import intercepted
 from fuser.frontend.nesting import leaves
 from fuser.frontend.number import Number
 from fuser.frontend.proxy import Proxy
-from fuser.frontend.trace import Trace
+from fuser.frontend.trace import ACTIVE, Trace
 from fuser.ir.tensor import TensorView
 from fuser.runtime.arrays import is_array
 from fuser.runtime.signature import BoundFusion
@@ -47,25 +48,28 @@ class Recording:
 
 
 def record(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Recording:
-    trace = Trace(getattr(function, "__name__", "a jitted function"))
+    """It runs in a context of its own, so that the trace ends however the function does, by a Ctrl-C too."""
+    return contextvars.copy_context().run(_record, function, args, kwargs)
+
+
+def _record(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Recording:
+    ACTIVE.set(trace := Trace(getattr(function, "__name__", "a jitted function")))
     containers: list[tuple[str, Any, dict[Any, Any]]] = []
     outputs: list[TensorView] = []
     returned: list[int] = []
-    with trace.active():
-        args = [declare(trace, name, value, containers) for name, value in zip(_names(function), args, strict=False)]
-        kwargs = {name: declare(trace, name, value, containers) for name, value in kwargs.items()}
-        try:
-            with intercepting():
-                value = function(*args, **kwargs)
-        except Exception as error:
-            _explain_cupy(error)
-            raise
-        for name, container, given in containers:
-            now = parts(container) or {}
-            if now.keys() != given.keys() or any(now[at] is not part for at, part in given.items()):
-                raise DefinitionError(f"{trace.name} writes to its argument {name}; return the new values instead")
-        result = _builder(value, outputs, returned)
-        plain = Traced if is_array(value) else tuple if type(value) is tuple and all(map(is_array, value)) else None
+    args = [declare(trace, name, value, containers) for name, value in zip(_names(function), args, strict=False)]
+    kwargs = {name: declare(trace, name, value, containers) for name, value in kwargs.items()}
+    try:
+        value = intercepted(function, args, kwargs)
+    except Exception as error:
+        _explain_cupy(error)
+        raise
+    for name, container, given in containers:
+        now = parts(container) or {}
+        if now.keys() != given.keys() or any(now[at] is not part for at, part in given.items()):
+            raise DefinitionError(f"{trace.name} writes to its argument {name}; return the new values instead")
+    result = _builder(value, outputs, returned)
+    plain = Traced if is_array(value) else tuple if type(value) is tuple and all(map(is_array, value)) else None
     trace.finish(outputs)
     return Recording(trace.fusion, trace.tape.finish(returned), result, plain)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -51,15 +51,6 @@ class Trace:
         self.array_type: type = np.ndarray
         self.slot_of: dict[TensorView, int] = {}  # for the scalars that stand for numbers
         self._captured: dict[tuple[Any, ...], TensorView] = {}
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        before = ACTIVE.get()
-        try:
-            ACTIVE.set(self)
-            yield
-        finally:
-            ACTIVE.set(before)
 
     def array_input(self, name: str, array: Any) -> TensorView:
         """Every axis gets a size of its own, so that none is taken to agree with another by chance."""

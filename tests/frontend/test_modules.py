@@ -1,6 +1,8 @@
 """The wrappers that NumPy's module hands out during a trace reach no other code."""
 
 import importlib
+import inspect
+import itertools
 import os
 import pickle
 import sys
@@ -13,6 +15,8 @@ import numpy as np
 import pytest
 
 import fuser
+from fuser.frontend import recording
+from fuser.frontend.trace import ACTIVE
 from tests.support.running import normal
 
 
@@ -56,3 +60,26 @@ def test_an_interrupted_trace_leaves_a_plain_module():
     with pytest.raises(KeyboardInterrupt):
         fuser.jit(interrupted).fusion(normal(3))
     assert type(np) is types.ModuleType
+
+
+def test_ctrl_c_at_any_call_of_the_tracer_ends_the_trace():
+    x = np.ones(3, np.float32)
+    fuser.jit(lambda x: x * 2).fusion(x)
+    for wanted in itertools.count():
+        calls = itertools.count()
+
+        def interrupt(frame, event, _, wanted=wanted, calls=calls):
+            plain = not frame.f_code.co_flags & inspect.CO_GENERATOR  # Python ignores an error in closing one
+            if event == "call" and plain and frame.f_back.f_globals is vars(recording) and next(calls) == wanted:
+                raise KeyboardInterrupt
+
+        sys.setprofile(interrupt)
+        try:
+            fuser.jit(lambda x: x * 2).fusion(x)
+        except KeyboardInterrupt:
+            assert (ACTIVE.get(), type(np)) == (None, type(sys))
+        else:
+            break
+        finally:
+            sys.setprofile(None)
+    assert wanted > 10
