@@ -70,10 +70,9 @@ def schedule_automatically(
     while pending:
         group = pending.pop()
         computed = tuple(sorted({places[tensor] for tensor in segmenter.computed(group) if tensor in places}))
+        segment = best_segment(segmenter, group, example, target)
         try:
-            kernels.append(
-                _build(best_segment(segmenter, group, example, target), len(kernels), computed, example, target)
-            )
+            kernels.append(_build(segment, len(kernels), computed, example, target))
             numbers |= dict.fromkeys(group.members, len(kernels) - 1)
         except ScheduleError as error:  # a limit of the chip, which no single anchor can reach
             if len(group.members) == 1:
@@ -83,11 +82,14 @@ def schedule_automatically(
             for one, other in itertools.pairwise(array for part in parts for array in part.members):
                 segmenter.refusals.append((one, other, f"as one kernel they were refused: {error.args[0]}"))
 
+    return _with_cuts(kernels, [(numbers[one], numbers[other], reason) for one, other, reason in segmenter.refusals])
+
+
+def _with_cuts(kernels: list[Scheduled], refusals: list[tuple[int, int, str]]) -> list[Scheduled]:
     cuts: list[dict[int, str]] = [{} for _ in kernels]
-    for one, other, reason in segmenter.refusals:
-        earlier, later = sorted((numbers[one], numbers[other]))
-        if earlier != later:
-            cuts[later][earlier] = reason
+    for one, other, reason in refusals:
+        if one != other:
+            cuts[max(one, other)][min(one, other)] = reason
     return [replace(kernel, cuts=tuple(sorted(found.items()))) for kernel, found in zip(kernels, cuts, strict=True)]
 
 
