@@ -13,6 +13,7 @@ from tests.fuzz.reference import Line, Undefined
 
 SMALL = (0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 16, 17, 24, 32, 33, 40, 64)
 LARGE = (1, 2, 3, 5, 8, 31, 32, 48, 64, 100, 128, 129, 256, 300, 1024, 1030, 4100, 20_000, 40_000)
+NARROW = (2, 3, 9, 17, 20, 33, 100, 4300, 4300, 4300, 9001)  # enough short rows to fill a chip
 DTYPES = (*NAMES, *["float32"] * 10, "int32", "float16", "bfloat16")
 
 
@@ -20,7 +21,9 @@ def draw(seed):
     """A case to schedule automatically. Every fourth has the sizes at which the schedulers change course."""
     if seed % 4:
         return generate(seed, most_operations=4 * (seed % 4))
-    return generate(seed, sizes=LARGE, most_elements=300_000, most_operations=6)
+    if seed % 12:
+        return generate(seed, sizes=LARGE, most_elements=300_000, most_operations=6)
+    return generate(seed, sizes=NARROW, most_elements=300_000, most_operations=3)
 
 
 def generate(seed, sizes=SMALL, most_elements=4096, most_operations=7, out_share=0.2):
