@@ -69,7 +69,7 @@ def test_the_code_of_a_page_prints_what_it_shows(name, run_page):
 
 def test_the_example_scheduler_gives_the_right_result_on_the_example_device(run_page, monkeypatch, capsys):
     names = run_page("architecture.md")
-    monkeypatch.setattr(kernels, "_choose", lambda *arguments: ("thread_per_row", names["choose"](*arguments)))
+    monkeypatch.setattr(kernels, "choose", lambda *arguments: ("thread_per_row", names["choose"](*arguments)))
     f, x = fuser.Fusion(), normal(300, 3)
     f.output(names["softplus"](fuser.ops.sum(f.input("x", ("rows", "cols")), axis=1)))
     assert_close(Program(planner_of(f), names["Logged"]())(x), np.logaddexp(x.astype(np.float64).sum(axis=1), 0))
