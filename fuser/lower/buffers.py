@@ -80,8 +80,8 @@ class Allocator:
             return tuple(self._example.bound(axis.extent) for axis in axes)
         rest = tuple(self._example.bound(axis.extent) for axis in axes[1:])
         most = room // max(math.prod(rest), 1)
-        fits = (length for length in (most // 8, most // 3) if self._example.at_most(axes[0].extent, length))
-        return next(fits, most), *rest
+        fits = (length for length in (most // 8, most // 3, most) if self._example.at_most(axes[0].extent, length))
+        return next(fits, 0) or self._example.bound(axes[0].extent), *rest  # rounding the rest up may leave too little
 
     def up_to_bounds(self, allocation: Allocation) -> Allocation:
         """The same, with room for loops that run to a bound. Bounds are known once all buffers are allocated."""

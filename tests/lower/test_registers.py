@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -62,3 +64,15 @@ def test_accumulators_in_a_workspace_have_room_for_loops_that_run_to_a_bound(run
     row = source[0, 0] + 1  # in registers, so that every loop over n runs to 128
     f.output(ops.sum(source, axis=0).split(0, 2).parallelize(1, terms), -row)
     assert_close(run(f, [x]), x.sum(axis=0), -(x[0, 0] + 1))
+
+
+def test_a_stack_buffer_holds_all_rows_though_their_length_is_rounded_up():
+    """520 rows of 31 fit the stack's 128 KiB, and 520 of 32 do not. Nor may the kernel for 500 rows serve them."""
+    f = fuser.Fusion()
+    y = (f.input("x", ("rows", "cols"), "float64") + 1)[::-1] * 2
+    f.output(y.split(0, 2))
+    for rows in (500, 520):
+        x = normal(rows, 31, dtype="float64")
+        assert_close(fuser.run(f, [x], device="cpu"), (x + 1)[::-1] * 2)
+        stacks = re.findall(r"alloca \[(\d+) x i8\]", fuser.explain(f, [x], target="cpu").kernels[0].source)
+        assert max(map(int, stacks)) >= rows * 32 * 8
