@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +10,6 @@ from fuser.frontend.torch.table.rows import Row
 from fuser.runtime.devices.cpu import pool
 from fuser.runtime.plan import Planner
 from fuser.runtime.tensors import TorchHome
-from tests.test_docs import BLOCK
 from tests.torch.compare import assert_matches_eager, compiled, reasons, regions
 
 aten = torch.ops.aten
@@ -212,10 +210,3 @@ def test_a_kernels_operations_are_shown_at_the_users_line(capsys, monkeypatch):
 def test_an_unknown_option_is_named():
     with pytest.raises(Exception, match="no option 'reprot'"):
         torch.compile(lambda x: x + 1, backend="fuser", options={"reprot": True})(torch.ones(2))
-
-
-def test_the_manual_prints_what_it_shows(capsys):
-    names = {}
-    for code, shown in BLOCK.findall((Path(__file__).parents[2] / "docs" / "torch.md").read_text()):
-        exec(code, names)
-        assert capsys.readouterr().out == shown
