@@ -12,6 +12,7 @@ from typing import Any
 from fuser.errors import DefinitionError
 from fuser.ir.arguments import as_axis, on_tensor
 from fuser.ir.domain import Domain, axis_of
+from fuser.ir.dtypes import FLOAT64, is_inexact, result_type
 from fuser.ir.elementwise import apply, cast
 from fuser.ir.indexing import remap
 from fuser.ir.integers import Index
@@ -38,7 +39,12 @@ def cumulative_prod(
     x: TensorView, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> TensorView:
     """Running products along an axis, after a 1 with `include_initial`. Each costs about 32 multiplications."""
-    return _cumulative("multiply", x, axis, total_dtype(x, dtype), include_initial)
+    total = total_dtype(x, dtype)
+    wide = result_type(total, FLOAT64) if is_inexact(total) else total
+    if wide == total:
+        return _cumulative("multiply", x, axis, total, include_initial)
+    # A block's own product may overflow a narrow float where no running product does.
+    return cast(_cumulative("multiply", x if x.dtype == total else cast(x, total), axis, wide, include_initial), total)
 
 
 def _cumulative(primitive: str, x: TensorView, axis: int | None, dtype: DType, include_initial: bool) -> TensorView:

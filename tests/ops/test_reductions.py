@@ -91,6 +91,13 @@ def test_running_totals_carry_from_block_to_block(run, length, symbolic):
     same_as_numpy(run, formulas, a, symbolic=symbolic)
 
 
+def test_a_running_product_is_finite_though_a_block_of_it_overflows(run):
+    a = np.array([[0.06] * 32 + [20] * 32, [0] + [100] * 63], "float32")
+    fusion, (x,) = declare([a])
+    fusion.output(ops.cumulative_prod(x, axis=1))
+    assert_same(run(fusion, [a])[0], a.astype(float).cumprod(1).astype("float32"), ulps=1)
+
+
 def test_a_running_sum_of_any_length_takes_work_in_proportion():
     fusion, (x,) = declare([np.empty(7, "int64")])
     fusion.output(ops.cumulative_sum(x))
