@@ -1,4 +1,4 @@
-"""A fuzzing campaign. It prints a short script for each failure, then the outcomes, and fails if any case did."""
+"""Print a short script for each failure of a campaign, then the outcomes, and fails if any case did or none ran."""
 
 import argparse
 import os
@@ -37,7 +37,8 @@ def main():
             for (device, outcome, reason), count in sorted(outcomes.items()):
                 print(f"{count:7} {device:10} {outcome}{reason and ': '}{reason}", flush=True)
             pool.shutdown(cancel_futures=True)
-    return any(outcome == "failed" for _, outcome, _ in outcomes)
+    seen = {outcome for _, outcome, _ in outcomes}
+    return "failed" in seen or "accepted" not in seen
 
 
 if __name__ == "__main__":

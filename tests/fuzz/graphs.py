@@ -157,13 +157,14 @@ class _Builder:
 
     def combine(self, x, y):
         forms = ["{} + {}", "{} + {}", "{} - {}", "{} * {}", "{} * {}", "ops.maximum({}, {})", "ops.minimum({}, {})"]
-        forms += ["{} ^ {}", "{} & {}"]
+        forms += ["{} ^ {}", "{} & {}", "{} | {}"]
         self.emit(self.rng.choice(forms).format(*self.rng.sample([x, y], 2)))
 
     def unary(self, x, shape):
-        smooth = ["ops.tanh({})", "ops.sigmoid({})", "ops.cos({})", "{} / 3", "ops.sqrt({0} * {0} + 1)"]
+        smooth = ["ops.tanh({})", "ops.sigmoid({})", "ops.cos({})", "{} / 3", "ops.rsqrt({0} * {0} + 1)"]
+        smooth += ["ops.exp(-ops.abs({}))", "ops.log1p(ops.abs({}))", "ops.atan({})", "{0} / ({0} ** 2 + 1)"]
         steps = ["ops.floor({})", "{} > 0.5", "ops.isnan({})"]
-        integer = ["{} // 3", "{} % 5", "{} >> 1", "~{}", "ops.where({0} > 2, {0}, {0} + 5)"]
+        integer = ["{} // 3", "{} % 5", "{} >> 1", "{} << 2", "{} ** 2", "~{}", "ops.where({0} > 2, {0}, {0} + 5)"]
         special = {
             "f": [*smooth, *steps, "{} * 0.5", "ops.relu({})", "ops.clip({}, -1, 1.5)"],
             "c": ["ops.conj({})", "{} / (2 - 1j)", "{} * 0.5j", "ops.real({})", "ops.imag({})"],
@@ -207,10 +208,11 @@ class _Builder:
             self.combine(x, total)
 
     def statistic(self, x, shape):
-        how = self.rng.choice(["mean", "var", "std", "logsumexp"] if self.kind(x) == "f" else ["mean", "var"])
+        how = self.rng.choice(["mean", "var", "var_mean", *(["std", "logsumexp"] if self.kind(x) == "f" else [])])
+        part = f"[{self.rng.randrange(2)}]" if how == "var_mean" else ""
         if shape:
             axes = self.axis(shape) if how == "logsumexp" else self.axes(shape)
-            self.emit(f"ops.{how}({x}, axis={axes}{self.keep()})", rounds=True, jumps=how == "std")
+            self.emit(f"ops.{how}({x}, axis={axes}{self.keep()}){part}", rounds=True, jumps=how == "std")
 
     def normalize(self, x, shape):
         forms = ["softmax({}, {})", "softmax({}, {})", "log_softmax({}, {})", "layer_norm({}, None, None)"]
@@ -224,7 +226,8 @@ class _Builder:
 
     def scan(self, x, shape):
         if shape:
-            self.emit(f"ops.cumulative_sum({x}, axis={self.axis(shape)})")
+            how = self.rng.choice(["sum", "prod"]) if self.kind(x) in "biu" else "sum"
+            self.emit(f"ops.cumulative_{how}({x}, axis={self.axis(shape)})")
 
     def view(self, x, shape):
         if not shape:

@@ -1,6 +1,6 @@
 """What the lines of a graph must give: NumPy's results, with floats in float64.
 
-A value is *exact* if float32 holds it and all that led to it. Such a result must match to the bit, under any schedule.
+A value is *exact* if float32 holds it and all that led to it. Such a result must be equal, under any schedule.
 The others get a tolerance, and nothing that jumps, such as a comparison, may read them.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 from fuser.ir.dtypes import as_dtype, is_half, is_inexact
 
 GRID, REACH = 256, 2**15  # 8 bits after the point and 15 before it leave float32 one to spare
-TOLERANCE = 1e-4  # times the largest value in the graph
+SINGLE, DOUBLE = 1e-4, 1e-12  # tolerances, as parts of the largest value in the graph
 
 
 class Undefined(Exception):
@@ -66,7 +66,9 @@ def expect(inputs, lines, outputs):
     largest = max((_largest(x) for x in floats), default=1)
     if largest > 6e4:  # float16 ends there
         raise Undefined(largest)
-    return [Expected(np.asarray(values[name]), TOLERANCE * largest * (name in rounded)) for name in outputs]
+    dtypes = " ".join([*(str(np.asarray(x).dtype) for x in inputs.values()), *map(str, lines)])
+    tolerance = SINGLE if re.search("float16|float32|complex64", dtypes) else DOUBLE
+    return [Expected(np.asarray(values[name]), tolerance * largest * (name in rounded)) for name in outputs]
 
 
 def widened(x):
@@ -120,6 +122,12 @@ class _Ops:
 
     def std(self, x, axis, keepdims=False):
         return np.sqrt(self.var(x, axis, keepdims))
+
+    def var_mean(self, x, axis, keepdims=False):
+        return self.var(x, axis, keepdims), self.mean(x, axis, keepdims)
+
+    def rsqrt(self, x):
+        return 1 / np.sqrt(x)
 
     def relu(self, x):
         return np.maximum(x, 0)
