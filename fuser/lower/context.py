@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from fuser.errors import DeviceError
+from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Index, Values, by_index
 from fuser.ir.simplify import exact_quotient
 from fuser.ir.tensor import TensorView
@@ -63,6 +64,14 @@ class Interface:
 
     inputs: Mapping[TensorView, Argument]
     outputs: Sequence[Argument]
+
+
+def private_copy(fusion: Fusion, interface: Interface) -> tuple[Fusion, Interface]:
+    """A fusion that passes may change, with the same arguments."""
+    private = fusion.copy()
+    twins = zip(fusion.tensors, private.tensors, strict=True)
+    inputs = {new: interface.inputs[old] for old, new in twins if old in interface.inputs}
+    return private, Interface(inputs, interface.outputs)
 
 
 class Example:

@@ -331,6 +331,18 @@ def map_indices(
     return statement
 
 
+def move_elements(block: Block, place: Callable[[Element], Element]) -> Block:
+    """The block with every access and declaration changed."""
+
+    def move(statement: Statement) -> Statement:
+        statement = map_blocks(map_indices(statement, lambda index: index, place), lambda b: move_elements(b, place))
+        if isinstance(statement, Declare):
+            return replace(statement, buffer=place(Element(statement.buffer)).buffer)
+        return statement
+
+    return tuple(map(move, block))
+
+
 def indices(statement: Statement) -> list[Index]:
     """The statement's own integer expressions."""
     found: list[Index] = []

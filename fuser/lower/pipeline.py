@@ -12,7 +12,7 @@ from fuser.ir.fusion import Fusion
 from fuser.ir.integers import Index, product, size_symbol
 from fuser.lower.arithmetic import index_dtype, name_indices
 from fuser.lower.barriers import insert_barriers
-from fuser.lower.context import Example, Interface, Target
+from fuser.lower.context import Example, Interface, Target, private_copy
 from fuser.lower.cpu.loops import grant_loops
 from fuser.lower.cpu.prefetch import prefetch
 from fuser.lower.cpu.processors import CACHED_BYTES
@@ -50,12 +50,7 @@ def lower(name: str, fusion: Fusion, interface: Interface, example: Example, tar
 
 
 def _lower(name: str, fusion: Fusion, interface: Interface, example: Example, target: Target, exact: bool) -> Kernel:
-    private = fusion.copy()
-    twins = zip(fusion.tensors, private.tensors, strict=True)
-    interface = Interface(
-        {new: interface.inputs[old] for old, new in twins if old in interface.inputs}, interface.outputs
-    )
-
+    private, interface = private_copy(fusion, interface)
     for tensor in private.tensors:
         if target.is_cpu and tensor.memory == "shared":  # a core is a block of one thread
             tensor.memory = "local"

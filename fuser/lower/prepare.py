@@ -8,18 +8,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from fuser.errors import ScheduleError
-from fuser.ir.domain import BLOCKS, LAUNCHED, THREADS, Domain, IterDomain, Merge, Split, Step, merge, split
+from fuser.ir.domain import BLOCKS, THREADS, Domain, IterDomain, Merge, Split, Step, merge, split
 from fuser.ir.fusion import Fusion
 from fuser.ir.operations import Reduction
 from fuser.ir.tensor import TensorView
 from fuser.lower.halves import hold_unrounded
 from fuser.lower.specialize import SizeForms
+from fuser.lower.uniting import unite_loops
 
 GRID = (*BLOCKS, "cores")
-
-# Where the axes of one loop disagree, the later binding wins; two launched dimensions are an error.
-_STRENGTH = {"serial": 0, "unroll": 1, "vectorize": 2}
 
 
 @dataclass
@@ -38,7 +35,7 @@ class Prepared:
 
 def prepare(fusion: Fusion, forms: SizeForms) -> Prepared:
     hold_unrounded(fusion)
-    prepared = Prepared(fusion, _unite_loops(fusion), set(), {}, set())
+    prepared = Prepared(fusion, unite_loops(fusion), set(), {}, set())
     for tensor in fusion.tensors:
         _strip(tensor, forms, prepared)
     for tensor in list(fusion.tensors):
@@ -48,37 +45,6 @@ def prepare(fusion: Fusion, forms: SizeForms) -> Prepared:
         if crossed:
             prepared.phase[_part_by_block(tensor, crossed, prepared)] = phase
     return prepared
-
-
-def _unite_loops(fusion: Fusion) -> dict[IterDomain, IterDomain]:
-    """Give all the axes of each shared loop one binding, and return a representative for each."""
-    parent: dict[IterDomain, IterDomain] = {}  # by hand, since networkx takes longer to import than a kernel to compile
-
-    def find(axis: IterDomain) -> IterDomain:
-        while (above := parent.get(axis, axis)) is not axis:
-            parent[axis], axis = parent.get(above, above), above
-        return axis
-
-    for tensor in fusion.tensors:
-        for edge in tensor.producer_edges():
-            if position := edge.producer.inline_position:
-                for ours, place in zip(edge.producer.loop, edge.match().shared_loops(position), strict=False):
-                    parent[find(ours)] = find(tensor.loop[place])
-    group = {axis: find(axis) for tensor in fusion.tensors for axis in tensor.loop}
-    bound: dict[IterDomain, tuple[str, TensorView]] = {}
-    for tensor in fusion.tensors:
-        for axis in tensor.loop:
-            how, other = bound.setdefault(group[axis], (axis.parallel, tensor))
-            if how != axis.parallel and how in LAUNCHED and axis.parallel in LAUNCHED:
-                raise ScheduleError(
-                    f"{other.mention} binds a loop to {how} and {tensor.mention} binds it, as {axis}, again; inlining "
-                    "made these one loop, so give both the same binding, or inline less"
-                )
-            if _STRENGTH.get(axis.parallel, 3) > _STRENGTH.get(how, 3):
-                bound[group[axis]] = axis.parallel, tensor
-    for axis, loop in group.items():
-        axis.parallel = bound[loop][0]
-    return group
 
 
 def _strip(tensor: TensorView, forms: SizeForms, prepared: Prepared) -> None:

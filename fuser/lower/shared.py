@@ -15,8 +15,7 @@ from fuser.lower.kernel import (
     Element,
     VectorCopy,
     accesses,
-    map_blocks,
-    map_indices,
+    move_elements,
     reads,
     walk,
     writes,
@@ -49,10 +48,7 @@ def pad_banks(body: Block, launch: Launch, example: Example, target: Target) -> 
         padding = paddings.get(element.buffer)
         return Element(element.buffer, _padded(element.index, padding)) if padding else element
 
-    def pad(block: Block) -> Block:
-        return tuple(map_blocks(map_indices(statement, lambda index: index, place), pad) for statement in block)
-
-    return pad(body) if paddings else body
+    return move_elements(body, place) if paddings else body
 
 
 def place_shared(body: Block, target: Target, mentions: dict[str, str]) -> dict[Buffer, int]:

@@ -55,7 +55,7 @@ def vectorize(block: Block, example: Example) -> Block:
     return tuple(result)
 
 
-def vector_lanes(element: Element, lane: Symbol, width: int, example: Example) -> int:
+def _lanes_at_once(element: Element, lane: Symbol, width: int, example: Example) -> int:
     """How many of the `width` elements that `lane` runs over one access can move."""
     start, itemsize = element.index - lane, element.buffer.dtype.itemsize
     if lane in symbols(start) or itemsize & (itemsize - 1):
@@ -131,7 +131,7 @@ class _VectorLoop:
         tested = [condition.index for condition in conditions]
         if lane in symbols(local.index - lane) or any(self._defined & symbols(i) for i in (memory.index, *tested)):
             return ()
-        lanes = vector_lanes(memory, lane, self._width, self._example)
+        lanes = _lanes_at_once(memory, lane, self._width, self._example)
         if lanes == 1 or any(lane in symbols(index - lane * _step(index, lane)) for index in tested):
             return ()
         copies = (

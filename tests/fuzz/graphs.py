@@ -164,7 +164,15 @@ class _Builder:
         smooth = ["ops.tanh({})", "ops.sigmoid({})", "ops.cos({})", "{} / 3", "ops.rsqrt({0} * {0} + 1)"]
         smooth += ["ops.exp(-ops.abs({}))", "ops.log1p(ops.abs({}))", "ops.atan({})", "{0} / ({0} ** 2 + 1)"]
         steps = ["ops.floor({})", "{} > 0.5", "ops.isnan({})"]
-        integer = ["{} // 3", "{} % 5", "{} >> 1", "{} << 2", "{} ** 2", "~{}", "ops.where({0} > 2, {0}, {0} + 5)"]
+        integer = [
+            "{} // 3",
+            "{} % 5",
+            "{} >> 1",
+            "{} << 2",
+            "ops.pow({}, 2)",
+            "~{}",
+            "ops.where({0} > 2, {0}, {0} + 5)",
+        ]
         special = {
             "f": [*smooth, *steps, "{} * 0.5", "ops.relu({})", "ops.clip({}, -1, 1.5)"],
             "c": ["ops.conj({})", "{} / (2 - 1j)", "{} * 0.5j", "ops.real({})", "ops.imag({})"],

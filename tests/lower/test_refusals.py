@@ -117,3 +117,11 @@ def test_a_read_is_accepted_at_the_sizes_where_it_stays_in_its_thread(run):
     assert_close(run(f, [normal(4, 6)]), (normal(4, 6).ravel() + 1) * 2)
     with pytest.raises(fuser.ScheduleError, match="read across"):
         fuser.explain(f, [normal(4, 7)])
+
+
+def test_a_producer_stays_out_of_a_loop_that_its_consumers_bind_differently(run):
+    f = fuser.Fusion()
+    h = f.input("x", (8,)) + 1
+    f.output((h * 2).parallelize(0, "threadIdx.x"), (h * 3).parallelize(0, "blockIdx.x"))
+    fuser.inline_most(f)
+    assert_close(run(f, [normal(8)]), (normal(8) + 1) * 2, (normal(8) + 1) * 3)

@@ -103,14 +103,14 @@ FAULTS = {
         ),
         Fault(
             "the alignment of a vector's array",
-            "lower.vectorize:vector_lanes",
+            "lower.vectorize:_lanes_at_once",
             "element.buffer.misalignment",
             "0",
             emulator="lower/test_vectorize.py::test_a_misaligned_or_strided_input_is_loaded_narrowly_and_the_output_still_widely",
         ),
         Fault(
             "the alignment of a vector's row",
-            "lower.vectorize:vector_lanes",
+            "lower.vectorize:_lanes_at_once",
             "example.divides(lanes, start)",
             "True",
             emulator="lower/test_vectorize.py::test_rows_whose_pitch_breaks_the_alignment_are_not_loaded_as_vectors",

@@ -8,11 +8,14 @@ from tests.support.running import assert_close, normal
 
 
 @pytest.mark.parametrize("tiled", [False, True])
-def test_a_binding_does_not_reach_the_other_axis_through_the_input(run, tiled):
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_binding_does_not_reach_the_other_axis_through_the_input(run, tiled, cached):
     f = fuser.Fusion()
     x, m = f.input("x", ("n",)), f.input("m", ("n",))
     y = ops.sum((x[None] - x[:, None]) * m, axis=1)
     f.output(y)
+    if cached:
+        fuser.cache_after(x)
     if tiled:
         fuser.TransformPropagator(y.split(0, 8)).run()
         y.parallelize(1, "threadIdx.x")

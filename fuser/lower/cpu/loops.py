@@ -6,7 +6,6 @@ a store in one either gives each lane its own place or folds all lanes into one 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from fuser.ir.integers import Symbol, symbols
@@ -21,7 +20,7 @@ from fuser.lower.kernel import (
     Store,
     accesses,
     map_blocks,
-    map_indices,
+    move_elements,
     walk,
 )
 from fuser.lower.strips import in_strips
@@ -70,18 +69,6 @@ def is_fold(store: Store) -> bool:
 
 def local_bytes(buffer: Buffer) -> int:
     return int(buffer.size) * buffer.dtype.itemsize
-
-
-def move_elements(block: Block, place: Callable[[Element], Element]) -> Block:
-    """The block with every access and declaration changed."""
-
-    def move(statement: Statement) -> Statement:
-        statement = map_blocks(map_indices(statement, lambda index: index, place), lambda b: move_elements(b, place))
-        if isinstance(statement, Declare):
-            return replace(statement, buffer=place(Element(statement.buffer)).buffer)
-        return statement
-
-    return tuple(map(move, block))
 
 
 def _copies(block: Block) -> int:

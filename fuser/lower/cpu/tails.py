@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fuser.ir.integers import Index, Symbol, by_index, compound, symbols
 from fuser.ir.simplify import Condition, check, exact_quotient
-from fuser.lower.cpu.loops import local_bytes, move_elements
+from fuser.lower.cpu.loops import local_bytes
 from fuser.lower.kernel import (
     Block,
     Buffer,
@@ -20,6 +20,7 @@ from fuser.lower.kernel import (
     accesses,
     guarded,
     map_blocks,
+    move_elements,
     walk,
 )
 

@@ -32,9 +32,10 @@ from fuser.lower.context import Argument, Interface
 from fuser.scheduler.auto.formulas import Compute, Fetch, Fold, Formula, Position, Scalar, with_indices
 from fuser.scheduler.auto.groups import extent
 from fuser.scheduler.auto.segment import Access, Segment
+from fuser.scheduler.bindings import spread_bindings
 from fuser.scheduler.ownership import Preserved
 from fuser.scheduler.paths import Hop
-from fuser.scheduler.propagator import TransformPropagator, spread_bindings
+from fuser.scheduler.propagator import TransformPropagator
 
 
 class _Lossless(TransformPropagator):

@@ -1,4 +1,4 @@
-"""From an unscheduled fusion to its kernels."""
+"""From a fusion to its kernels: the one that a hand schedule describes, or those that are chosen here."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from fuser.errors import ScheduleError
 from fuser.ir.domain import IterDomain
 from fuser.ir.fusion import Fusion
-from fuser.lower.context import Argument, Example, Interface, Target
+from fuser.lower.context import Argument, Example, Interface, Target, private_copy
 from fuser.lower.kernel import Kernel
 from fuser.lower.pipeline import lower
 from fuser.scheduler.auto.choice import best_segment, choose, holds_rows
@@ -41,12 +41,7 @@ def schedule_automatically(
     fusion: Fusion, interface: Interface, free_slot: int, example: Example, target: Target
 ) -> list[Scheduled]:
     """The kernels, in the order in which they run. Arrays between them get the slots from `free_slot` on."""
-    private = fusion.copy()
-    twins = zip(fusion.tensors, private.tensors, strict=True)
-    interface = Interface(
-        {new: interface.inputs[old] for old, new in twins if old in interface.inputs}, interface.outputs
-    )
-
+    private, interface = private_copy(fusion, interface)
     places = {tensor: place for place, tensor in enumerate(private.tensors)}
 
     def segmented() -> Segmenter:
