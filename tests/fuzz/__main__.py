@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.fuzz.campaign import try_seeds
 from tests.support.cpu_schedules import RUNNABLE
 
-BATCH = 200  # seeds that go to one process and one device
+BATCH = 500  # seeds that go to one process and one device
 TURNS = ("emulator", *RUNNABLE)
 
 

@@ -15,7 +15,7 @@ FACTORS = (1, 2, 2, 3, 4, 4, 4, 5, 7, 8, 8, 16, 32)
 
 def draw(seed, target="sm_90", **limits):
     """The case of this seed, with the bindings that the target has. `limits` are those of `generate`."""
-    usual = {"most_operations": (3, 7)[seed % 2]} if seed % 8 else {"sizes": LARGE, "most_elements": 20_000}
+    usual = {"most_operations": (2, 2, 3, 7)[seed % 4]} if seed % 8 else {"sizes": LARGE, "most_elements": 20_000}
     scheduler = _Scheduler(generate(seed, **(limits or usual)), seed, target)
     scheduler.schedule()
     return scheduler.case
