@@ -4,6 +4,8 @@ import random
 import re
 from dataclasses import replace
 
+import numpy as np
+
 import fuser
 from fuser.ir.domain import BLOCKS, THREADS
 from fuser.ir.operations import operands
@@ -24,7 +26,9 @@ def draw(seed, target="sm_90", **limits):
 def mended(case, refusal):
     """The case with the cure that its refusal names, so that data which moves between threads is tried too."""
     scheduler = _Scheduler(case, refusal, "sm_90")
-    dimension = re.search(r"cross blocks.*?(blockIdx..|cores)", refusal)
+    # Once unbound, a tensor is computed whole by every thread, which takes the emulator minutes if it is large.
+    is_small = all(np.size(x) <= 1024 for call in case.calls for x in case.values(call))
+    dimension = is_small and re.search(r"cross blocks.*?(blockIdx..|cores)", refusal)
     for tensor in scheduler.tensors():
         if f'call {tensor.name}.set_memory("shared")' in refusal:
             scheduler.call("{}.set_memory({!r})", tensor, "shared" if scheduler.chance(0.8) else "global")
